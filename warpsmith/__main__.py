@@ -1,0 +1,3 @@
+from warpsmith.cli import app
+
+app(prog_name="warpsmith")

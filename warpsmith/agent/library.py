@@ -1,0 +1,64 @@
+"""Proposes the library's kernels that behave like the reference, and the last release's winners."""
+
+from collections.abc import Iterator
+
+import torch
+
+from warpsmith.agent.history import History
+from warpsmith.agent.progress import Progress
+from warpsmith.agent.proposer import Proposal
+from warpsmith.context.context import Context
+from warpsmith.evaluators.case import Unusable, as_tensors, draw_case
+from warpsmith.evaluators.evaluation import Entry, Failure
+from warpsmith.evaluators.inputs import TYPICAL, secret_generator
+from warpsmith.evaluators.sizes import small_sizes
+from warpsmith.kernels.catalog import library_kernels, op_names, read_target
+from warpsmith.storage.records import Release
+
+_TELLING_FAMILIES = (TYPICAL, "tiny")  # the second tells one epsilon from another
+
+
+class Library:
+    def __init__(self, release: Release | None, progress: Progress) -> None:
+        self._release = release
+        self._progress = progress
+
+    def rounds(self, history: History) -> Iterator[list[Proposal]]:
+        context, device = history.task.context.load(), history.device
+        ops = [op for op in op_names() if behaves_like(context, read_target(op).load())]
+        if not ops:
+            self._progress.note("No kernel of the library behaves like this reference.")
+        candidates = {}
+        for op in ops:
+            for language, candidate in library_kernels(op).items():
+                if language in device.languages:
+                    candidates[candidate.digest] = candidate
+                elif language == device.type:
+                    self._progress.note(f"{candidate.name} needs nvcc; see `warpsmith doctor`.")
+        # Earlier winners stand again, or a keyless run could replace what a model once found.
+        for route in self._release.routes if self._release else ():
+            if route.entry:
+                earlier = route.entry.candidate.model_copy(update={"origin": "release"})
+                candidates.setdefault(earlier.digest, earlier)
+        yield [Entry(candidate=candidate) for candidate in candidates.values()]
+
+
+def behaves_like(context: Context, op: Context) -> bool:
+    """Whether both give the same outputs on small inputs. The judge has the last word."""
+
+    def form(of: Context) -> list[tuple[int, bool]]:
+        return [(len(x.axes), x.dtype.is_floating_point) for x in of.inputs.values()]
+
+    if form(context) != form(op):
+        return False
+    try:
+        for family in _TELLING_FAMILIES:
+            case = draw_case(context, small_sizes(context), family, secret_generator("cpu"))
+            with torch.no_grad():
+                outputs = as_tensors(op.reference(*case.inputs))
+            if [(y.shape, y.dtype) for y in outputs] != [(e.shape, e.dtype) for e in case.expected]:
+                return False
+            case.check(outputs)
+    except (Unusable, Failure, RuntimeError, IndexError, ValueError):
+        return False
+    return True

@@ -1,0 +1,1 @@
+"""What to optimize: the Context type and the files that define one."""

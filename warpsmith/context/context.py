@@ -1,0 +1,109 @@
+import inspect
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from warpsmith.context.tensor import Integers, Sizes, Tensor
+from warpsmith.errors import BrokenContext, suggestion
+
+
+def label(sizes: Sizes) -> str:
+    return " ".join(f"{axis}={size}" for axis, size in sizes.items()) or "fixed sizes"
+
+
+@dataclass(frozen=True)
+class Workload:
+    """One size for each axis, and how much it counts in the overall speedup."""
+
+    sizes: Sizes
+    weight: float = 1.0
+
+
+class Context:
+    """What to optimize: a PyTorch reference, its inputs, and the sizes that matter."""
+
+    def __init__(
+        self,
+        reference: Callable[..., Any],
+        *,
+        inputs: Mapping[str, Tensor],
+        workloads: Sequence[Sizes | Workload],
+        cpu_workloads: Sequence[Sizes | Workload] | None = None,
+        name: str | None = None,
+        hints: str = "",
+    ) -> None:
+        self.reference = reference
+        self.inputs = _in_parameter_order(reference, inputs)
+        self.axes = _named_axes(self.inputs)
+        self.workloads = self._checked(workloads)
+        self.cpu_workloads = self._checked(workloads if cpu_workloads is None else cpu_workloads)
+        self.name = name
+        self.hints = hints
+
+    def workloads_on(self, device_type: str) -> tuple[Workload, ...]:
+        return self.cpu_workloads if device_type == "cpu" else self.workloads
+
+    def _checked(self, given: Sequence[Sizes | Workload]) -> tuple[Workload, ...]:
+        if not given or not isinstance(given, Sequence):
+            example = dict.fromkeys(self.axes, 1024)
+            raise BrokenContext(f"workloads must be a list of one or more, such as [{example}].")
+        workloads: list[Workload] = []
+        for entry in given:
+            workload = entry if isinstance(entry, Workload) else Workload(entry)
+            sizes = self._ordered(workload.sizes)
+            if not (isinstance(workload.weight, int | float) and 0 < workload.weight < math.inf):
+                raise BrokenContext(f"The workload {label(sizes)} needs a weight above 0.")
+            if any(sizes == earlier.sizes for earlier in workloads):
+                raise BrokenContext(
+                    f"The workload {label(sizes)} is listed twice. "
+                    "List it once, as Workload(sizes, weight=2)."
+                )
+            workloads.append(Workload(sizes, workload.weight))
+        return tuple(workloads)
+
+    def _ordered(self, sizes: Sizes) -> Sizes:
+        if not isinstance(sizes, Mapping):
+            raise BrokenContext(f"A workload maps each of {self.axes} to a size, unlike {sizes!r}.")
+        for axis, size in sizes.items():
+            if axis not in self.axes:
+                hint = suggestion(str(axis), self.axes) or " Remove it."
+                raise BrokenContext(f"A workload names {axis!r}, which no input has.{hint}")
+            if type(size) is not int or size < 1:
+                raise BrokenContext(f"The size of {axis} must be a positive integer, not {size!r}.")
+        if missing := [axis for axis in self.axes if axis not in sizes]:
+            raise BrokenContext(f"The workload {dict(sizes)} needs a size for {missing[0]!r}.")
+        return {axis: sizes[axis] for axis in self.axes}
+
+
+def _in_parameter_order(
+    reference: Callable[..., Any], inputs: Mapping[str, Tensor]
+) -> dict[str, Tensor]:
+    if not inspect.isfunction(reference):
+        raise BrokenContext("The reference must be a Python function. Wrap it in a def.")
+    if not inputs or not isinstance(inputs, Mapping):
+        raise BrokenContext('inputs must map names to tensors, as in {"x": Tensor(...)}.')
+    for name, tensor in inputs.items():
+        if not isinstance(tensor, Tensor):
+            raise BrokenContext(f"The input {name!r} must be a warpsmith.Tensor(axes, dtype=...).")
+    signature = inspect.signature(reference)
+    parameters = list(signature.parameters.values())
+    leading, rest = parameters[: len(inputs)], parameters[len(inputs) :]
+    names = [p.name for p in leading if p.kind is p.POSITIONAL_OR_KEYWORD]
+    if set(names) != set(inputs) or any(p.default is p.empty for p in rest):
+        raise BrokenContext(
+            f"The reference takes {signature}, but inputs names {', '.join(map(str, inputs))}. "
+            "Declare one input for each parameter; trailing ones with defaults may be left out."
+        )
+    return {name: inputs[name] for name in names}
+
+
+def _named_axes(inputs: Mapping[str, Tensor]) -> tuple[str, ...]:
+    axes = [axis for tensor in inputs.values() for axis in tensor.axes if isinstance(axis, str)]
+    for name, tensor in inputs.items():
+        if isinstance(tensor.values, Integers):
+            for bound in (tensor.values.low, tensor.values.high):
+                if isinstance(bound, str) and bound not in axes:
+                    hint = suggestion(bound, axes) or " Use a number."
+                    raise BrokenContext(f"{name} is bounded by {bound!r}, which is no axis.{hint}")
+    return tuple(dict.fromkeys(axes))

@@ -1,0 +1,98 @@
+"""A context as text: the form in which it is read, stored and sent to workers."""
+
+import ast
+import hashlib
+import inspect
+import re
+import sys
+from contextlib import redirect_stdout
+from functools import lru_cache
+from pathlib import Path
+
+from warpsmith.context.context import Context
+from warpsmith.context.module import load_module
+from warpsmith.context.reference import reference_source
+from warpsmith.context.text import failing_line, read_python, summary
+from warpsmith.errors import BrokenContext
+from warpsmith.value import Value
+
+_NAME = re.compile(r"\w[\w .+-]{0,99}")  # it becomes the name of the exported file
+
+
+class Input(Value, frozen=True):
+    name: str
+    axes: tuple[str | int, ...]
+    dtype: str
+
+
+class ContextSource(Value, frozen=True):
+    """A context file, with what `export` needs to know of it without running it."""
+
+    name: str
+    fingerprint: str
+    filename: str
+    text: str
+    reference: str
+    """Source that defines `function` and imports nothing of warpsmith."""
+    function: str
+    inputs: tuple[Input, ...]
+    has_options: bool
+    """Whether the reference has further parameters, with defaults."""
+
+    def load(self) -> Context:
+        return _run(self.text, self.filename)
+
+
+def read_context(path: Path) -> ContextSource:
+    text = read_python(path)
+    context = _run(text, str(path))
+    name = path.stem if context.name is None else context.name
+    if not (isinstance(name, str) and _NAME.fullmatch(name)):
+        raise BrokenContext(
+            f"{path}: {name!r} cannot name an exported file. "
+            'Give the context a name="..." of letters, digits and underscores.'
+        )
+    function = context.reference.__name__
+    if context.reference.__globals__.get("__file__") != str(path) or (
+        context.reference.__globals__.get(function) is not context.reference
+    ):
+        raise BrokenContext(f"{path}: define the reference with a def at the top of this file.")
+    try:
+        reference = reference_source(text, function)
+    except BrokenContext as error:
+        raise BrokenContext(f"{path}: {error}") from error
+    meaning = f"{ast.unparse(ast.parse(reference))}\n{context.inputs}"
+    return ContextSource(
+        name=name,
+        fingerprint=hashlib.sha256(meaning.encode()).hexdigest()[:16],
+        filename=str(path),
+        text=text,
+        reference=reference,
+        function=function,
+        inputs=tuple(
+            Input(name=name, axes=tensor.axes, dtype=str(tensor.dtype).removeprefix("torch."))
+            for name, tensor in context.inputs.items()
+        ),
+        has_options=len(inspect.signature(context.reference).parameters) > len(context.inputs),
+    )
+
+
+@lru_cache(maxsize=32)
+def _run(text: str, filename: str) -> Context:
+    try:
+        with redirect_stdout(sys.stderr):  # standard output may be promised to --json
+            module = load_module(text, filename)
+    except BrokenContext as error:
+        raise BrokenContext(f"{failing_line(error, filename)}: {error}") from error
+    except (Exception, SystemExit) as error:
+        cure = "Fix that line."
+        if isinstance(error, ModuleNotFoundError):
+            cure = "Install that package, or move the code into this file."
+        raise BrokenContext(f"{failing_line(error, filename)}: {summary(error)}. {cure}") from error
+    context = vars(module).get("context")
+    if not isinstance(context, Context):
+        raise BrokenContext(
+            f"{filename} defines no context. "
+            "Add `context = Context(reference, inputs=..., workloads=...)`."
+        )
+    return context

@@ -1,0 +1,101 @@
+"""One input of a context: its axes, its dtype and the values that it takes."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import torch
+
+from warpsmith.errors import BrokenContext
+
+Axis = str | int
+Sizes = Mapping[str, int]
+
+
+def size_of(axis: Axis, sizes: Sizes) -> int:
+    return sizes[axis] if isinstance(axis, str) else axis
+
+
+@dataclass(frozen=True)
+class Normal:
+    """Any real number, typically from this distribution. The judge also tries harsher ones."""
+
+    mean: float = 0.0
+    std: float = 1.0
+
+    def __post_init__(self) -> None:
+        if not self.std > 0:
+            raise BrokenContext(f"Normal needs a std above 0, not {self.std!r}.")
+
+    def fill(self, tensor: torch.Tensor, sizes: Sizes, generator: torch.Generator) -> None:
+        tensor.normal_(self.mean, self.std, generator=generator)
+
+
+@dataclass(frozen=True)
+class Uniform:
+    """Real numbers between two bounds, which the judge never leaves."""
+
+    low: float
+    high: float
+
+    def __post_init__(self) -> None:
+        if not self.low < self.high:
+            raise BrokenContext(f"Uniform needs low < high, not {self.low!r} and {self.high!r}.")
+
+    def fill(self, tensor: torch.Tensor, sizes: Sizes, generator: torch.Generator) -> None:
+        tensor.uniform_(self.low, self.high, generator=generator)
+
+
+@dataclass(frozen=True)
+class Integers:
+    """Whole numbers from `low` up to but without `high`. A bound may name an axis."""
+
+    low: Axis
+    high: Axis
+
+    def fill(self, tensor: torch.Tensor, sizes: Sizes, generator: torch.Generator) -> None:
+        tensor.random_(size_of(self.low, sizes), size_of(self.high, sizes), generator=generator)
+
+
+Values = Normal | Uniform | Integers
+
+
+@dataclass(frozen=True, init=False)
+class Tensor:
+    """A contiguous input. A named axis may take any size, and a number fixes the size.
+
+    `special` lists values that occur besides `values`, such as a mask or a padding index.
+    """
+
+    axes: tuple[Axis, ...]
+    dtype: torch.dtype
+    values: Values
+    special: tuple[float, ...]
+
+    def __init__(
+        self,
+        *axes: Axis,
+        dtype: torch.dtype,
+        values: Values | None = None,
+        special: tuple[float, ...] = (),
+    ) -> None:
+        for axis in axes:
+            if not (isinstance(axis, str) or (type(axis) is int and axis > 0)):
+                raise BrokenContext(
+                    f"An axis is a name or a positive size, not {axis!r}. "
+                    'Write Tensor("rows", 128, dtype=...).'
+                )
+        if not isinstance(dtype, torch.dtype) or dtype.is_complex:
+            raise BrokenContext(f"dtype must be a real dtype like torch.bfloat16, not {dtype!r}.")
+        if not dtype.is_floating_point and not isinstance(values, Integers):
+            raise BrokenContext(
+                f"A {dtype} tensor must say which values are valid. Add values=Integers(low, high)."
+            )
+        if not isinstance(values, Values | None):
+            raise BrokenContext(f"values must be Normal, Uniform or Integers, not {values!r}.")
+        object.__setattr__(self, "axes", axes)
+        object.__setattr__(self, "dtype", dtype)
+        object.__setattr__(self, "values", values or Normal())
+        object.__setattr__(self, "special", tuple(special))
+
+    def shape(self, sizes: Sizes) -> tuple[int, ...]:
+        return tuple(size_of(axis, sizes) for axis in self.axes)

@@ -1,0 +1,123 @@
+"""Memory that the judge shares with one sandboxed process. Nothing else of the judge is in it."""
+
+import ctypes
+import fcntl
+import math
+import mmap
+import os
+from functools import cache
+from types import SimpleNamespace
+from typing import Any, Protocol
+
+import torch
+
+from warpsmith.value import Value
+
+_LAZY_PEER_ACCESS = 1
+_OUT_OF_MEMORY = 2
+
+
+class Slot(Value, frozen=True):
+    """Where one contiguous tensor lies in an arena."""
+
+    offset: int
+    shape: tuple[int, ...]
+    dtype: str
+
+    @property
+    def torch_dtype(self) -> torch.dtype:
+        dtype: torch.dtype = vars(torch)[self.dtype]
+        return dtype
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.torch_dtype.itemsize
+
+
+class Arena(Protocol):
+    size: int
+    handle: str
+    files: list[int]
+    """With `handle`, what another process needs to open the same memory."""
+
+    def bytes_at(self, offset: int, count: int) -> torch.Tensor: ...
+
+    def close(self) -> None: ...
+
+
+def view(arena: Arena, slot: Slot) -> torch.Tensor:
+    """A tensor with a storage of its own, so that torch.compile does not see inputs that alias."""
+    memory = arena.bytes_at(slot.offset, max(slot.nbytes, 8))[: slot.nbytes]
+    return memory.view(slot.torch_dtype).view(slot.shape).detach()
+
+
+class HostArena:
+    def __init__(self, size: int, file: int | None = None) -> None:
+        if file is None:
+            file = _sealed_file(size)
+        self.size, self.handle, self.files = size, "", [file]
+        self._memory = mmap.mmap(file, size)
+
+    def bytes_at(self, offset: int, count: int) -> torch.Tensor:
+        return torch.frombuffer(self._memory, dtype=torch.uint8, count=count, offset=offset)
+
+    def close(self) -> None:
+        os.close(self.files.pop())  # the mapping goes with the last tensor that uses it
+
+
+def _sealed_file(size: int) -> int:
+    file = os.memfd_create("arena", os.MFD_CLOEXEC | os.MFD_ALLOW_SEALING)
+    os.ftruncate(file, size)
+    # If a candidate could shrink it, the judge's next read would end in SIGBUS.
+    fcntl.fcntl(
+        file, fcntl.F_ADD_SEALS, fcntl.F_SEAL_SHRINK | fcntl.F_SEAL_GROW | fcntl.F_SEAL_SEAL
+    )
+    return file
+
+
+class _IpcHandle(ctypes.Structure):
+    _fields_ = (("reserved", ctypes.c_ubyte * 64),)
+
+
+class CudaArena:
+    """Bypasses torch's allocator, because CUDA IPC exposes a whole segment of it."""
+
+    def __init__(self, size: int, handle: str | None = None) -> None:
+        torch.cuda.synchronize()  # makes torch's context current in this thread
+        self.size = size
+        self.files: list[int] = []
+        self._owner = handle is None
+        self._address = ctypes.c_uint64()
+        if handle is None:
+            exported = _IpcHandle()
+            torch.cuda.empty_cache()
+            _driver("cuMemAlloc_v2", ctypes.byref(self._address), ctypes.c_size_t(size))
+            _driver("cuIpcGetMemHandle", ctypes.byref(exported), self._address)
+            handle = bytes(exported).hex()
+            self.bytes_at(0, size).zero_()  # these pages may have held expected values
+        else:
+            imported = _IpcHandle.from_buffer_copy(bytes.fromhex(handle))
+            _driver(
+                "cuIpcOpenMemHandle_v2", ctypes.byref(self._address), imported, _LAZY_PEER_ACCESS
+            )
+        self.handle = handle
+
+    def bytes_at(self, offset: int, count: int) -> torch.Tensor:
+        address = self._address.value + offset
+        interface = {"shape": (count,), "typestr": "|u1", "data": (address, False), "version": 2}
+        return torch.as_tensor(SimpleNamespace(__cuda_array_interface__=interface), device="cuda")
+
+    def close(self) -> None:
+        torch.cuda.synchronize()
+        _driver("cuMemFree_v2" if self._owner else "cuIpcCloseMemHandle", self._address)
+
+
+@cache
+def _libcuda() -> ctypes.CDLL:
+    return ctypes.CDLL("libcuda.so.1")
+
+
+def _driver(function: str, *arguments: Any) -> None:
+    if status := _libcuda()[function](*arguments):
+        kind = torch.OutOfMemoryError if status == _OUT_OF_MEMORY else RuntimeError
+        raise kind(f"{function} failed with CUDA error {status}")

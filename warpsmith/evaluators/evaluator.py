@@ -1,0 +1,237 @@
+"""The judge of one device. It holds the expected values, and never loads a candidate."""
+
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import cached_property
+
+import torch
+
+from warpsmith.errors import InfraError, InvalidTask
+from warpsmith.evaluators.baseline import (
+    BASELINE_SECONDS,
+    COMPILED,
+    EAGER,
+    Contender,
+    baseline_candidate,
+    compile_obstacle,
+    reference_failed,
+)
+from warpsmith.evaluators.case import Case
+from warpsmith.evaluators.device import Device, DeviceType, describe_device
+from warpsmith.evaluators.evaluation import (
+    Baseline,
+    Entry,
+    Evaluation,
+    Failure,
+    Lead,
+    Stage,
+    Task,
+    Verdict,
+)
+from warpsmith.evaluators.exam import Exam
+from warpsmith.evaluators.floor import Floor
+from warpsmith.evaluators.lead import measure_lead
+from warpsmith.evaluators.lock import exclusive
+from warpsmith.evaluators.ranges import only, widest_ranges
+from warpsmith.evaluators.sandboxing import kernel_policy
+from warpsmith.evaluators.seat import Seat
+from warpsmith.evaluators.session import Session
+from warpsmith.home import home
+
+CALLS = 11
+INTERPRETED_ELEMENTS = 1 << 20
+INTERPRETED_ROWS = 128  # the interpreter takes some 10 ms for each program of a launch
+
+
+class Evaluator:
+    def __init__(self, device_type: DeviceType) -> None:
+        self._device = describe_device(device_type)
+        self._seat = Seat(self._device, kernel_policy(self._device))
+        self._pytorch = Seat(self._device, kernel_policy(self._device, home("cache", "inductor")))
+        self._own: Seat | None = None
+        self._exam: Exam | None = None
+
+    def device(self) -> Device:
+        return self._device
+
+    def baseline(self, task: Task) -> list[Baseline]:
+        with self._turn(task) as exam:
+            return [self._baseline(exam, case) for case in exam.workloads]
+
+    def examine(self, task: Task, entry: Entry) -> Evaluation:
+        """Verifies a new candidate on every case, and times it."""
+        return self._evaluate("examine", task, entry, self._examine)
+
+    def tune(self, task: Task, entry: Entry) -> Evaluation:
+        """Verifies and times another configuration, on the workloads alone."""
+        return self._evaluate("tune", task, entry, self._time)
+
+    def confirm(
+        self,
+        task: Task,
+        entry: Entry,
+        workloads: Sequence[int],
+        own: Mapping[int, Entry],
+        find_ranges: bool,
+    ) -> Evaluation:
+        """Verifies a finalist in a fresh process, and measures it against the baseline.
+
+        `own` has the user's kernel for each workload, if that is part of the baseline.
+        """
+
+        def duel(exam: Exam, finalist: Contender) -> dict[str, object]:
+            error = self._verify(finalist, [*exam.probes, *exam.workloads])
+            leads = [self._lead(exam, index, finalist, own.get(index)) for index in workloads]
+            if find_ranges:
+                leads = [
+                    self._with_ranges(exam, lead, entry, own.get(lead.workload)) for lead in leads
+                ]
+            return {"error": error, "leads": leads, "reason": _passed(exam)}
+
+        return self._evaluate("confirm", task, entry, duel)
+
+    def close(self) -> None:
+        for seat in filter(None, (self._seat, self._pytorch, self._own)):
+            seat.close()
+
+    @contextmanager
+    def _turn(self, task: Task) -> Iterator[Exam]:
+        with exclusive(self._device):
+            if self._exam is None or self._exam.task != task:
+                self._exam = None  # frees the last task's cases first
+                self._exam = Exam(task, self._device.type)
+            try:
+                # An import in the background would disturb the times of a CPU.
+                self._seat.wait_until_loaded()
+                self._pytorch.wait_until_loaded()
+                yield self._exam
+            finally:
+                if self._device.type == "cuda":
+                    torch.cuda.empty_cache()  # leaves the card's memory to the candidates
+
+    def _evaluate(
+        self,
+        stage: Stage,
+        task: Task,
+        entry: Entry,
+        judge: Callable[[Exam, Contender], dict[str, object]],
+    ) -> Evaluation:
+        found: dict[str, object] = {"stage": stage, "config": entry.config or {}}
+        start = time.monotonic()
+        try:
+            with self._turn(task) as exam:
+                start = time.monotonic()
+                if stage != "tune":
+                    self._seat.vacate()
+                contender = _seated(self._seat, entry, task)
+                found |= {"config": contender.config, "configs": contender.session.configs}
+                found |= {"verdict": Verdict.CORRECT, **judge(exam, contender)}
+        except Failure as failure:
+            found |= {"verdict": failure.verdict, "reason": failure.reason}
+        except InvalidTask as error:
+            found |= {"verdict": Verdict.INVALID_TASK, "reason": str(error)}
+        except (InfraError, torch.OutOfMemoryError) as error:
+            found |= {"verdict": Verdict.INFRA_ERROR, "reason": str(error)}
+        if found["verdict"] != Verdict.CORRECT or stage == "confirm":
+            self._seat.vacate()
+        return Evaluation.model_validate({**found, "seconds": time.monotonic() - start})
+
+    def _examine(self, exam: Exam, contender: Contender) -> dict[str, object]:
+        first, *rest = exam.probes or exam.workloads
+        error = self._verify(contender, [first])
+        if not contender.session.interpreted:
+            error = max(error, self._verify(contender, rest))
+            timed = self._time(exam, contender, error)
+            return {**timed, "reason": _passed(exam)}
+        small = [case for case in rest if _is_quick_to_interpret(case)]
+        return {
+            "error": max(error, self._verify(contender, small)),
+            "reason": f"It compiles for a GPU, and Triton's interpreter gets {len(small) + 1} "
+            "small cases right. Timing it needs --device cuda",
+        }
+
+    def _time(self, exam: Exam, contender: Contender, error: float = 0.0) -> dict[str, object]:
+        error = max(error, self._verify(contender, exam.workloads))
+        timings = [contender.session.time(case, contender.config, CALLS) for case in exam.workloads]
+        return {"error": error, "timings": timings, "reason": "It is right on the workloads"}
+
+    def _verify(self, contender: Contender, cases: Sequence[Case]) -> float:
+        return max((contender.session.verify(case, contender.config) for case in cases), default=0)
+
+    @cached_property
+    def _floor(self) -> Floor:
+        return Floor(self._device)
+
+    def _pytorch_session(self, exam: Exam) -> Session:
+        candidate = baseline_candidate(exam.task, self._device.type)
+        return self._pytorch.session(candidate, BASELINE_SECONDS)
+
+    def _rivals(self, exam: Exam, case: Case) -> tuple[dict[str, Contender], str]:
+        try:
+            obstacle = compile_obstacle(self._pytorch_session(exam), case)
+            session = self._pytorch_session(exam)  # a failed compile may have ended the last one
+            session.verify(case, EAGER)
+        except Failure as failure:
+            self._pytorch.vacate()
+            raise reference_failed(failure) from None
+        rivals = {"eager": Contender(session, EAGER)}
+        if not obstacle:
+            rivals["compiled"] = Contender(session, COMPILED)
+        return rivals, obstacle
+
+    def _baseline(self, exam: Exam, case: Case) -> Baseline:
+        rivals, note = self._rivals(exam, case)
+        times = {
+            name: rival.session.time(case, rival.config, CALLS, check=False).device
+            for name, rival in rivals.items()
+        }
+        floor = self._floor.of(exam.context, case)
+        return Baseline(
+            floor=floor, eager=times["eager"], compiled=times.get("compiled"), note=note
+        )
+
+    def _own_kernel(self, exam: Exam, own: Entry) -> Contender:
+        self._own = self._own or Seat(self._device, kernel_policy(self._device))
+        return _seated(self._own, own, exam.task)
+
+    def _lead(self, exam: Exam, index: int, finalist: Contender, own: Entry | None) -> Lead:
+        case = exam.workloads[index]
+        rivals, _ = self._rivals(exam, case)
+        if own:
+            rivals["own"] = self._own_kernel(exam, own)
+            self._verify(rivals["own"], [case])
+        finalist.session.allow(exam.task.timeout)
+        return measure_lead(exam, index, finalist, rivals, self._floor.of(exam.context, case))
+
+    def _with_ranges(self, exam: Exam, lead: Lead, entry: Entry, own: Entry | None) -> Lead:
+        if not lead.wins:
+            return lead
+        sizes = exam.workloads[lead.workload].sizes
+        fallback = Contender(self._pytorch_session(exam), EAGER)
+        if own and lead.baseline.own == lead.baseline.best:
+            fallback = self._own_kernel(exam, own)
+        try:
+            ranges = widest_ranges(exam, sizes, _seated(self._seat, entry, exam.task), fallback)
+        except Failure as failure:
+            if failure.verdict in (Verdict.INCORRECT, Verdict.REJECTED):
+                raise
+            self._seat.vacate()  # a size beyond its means is no fault, but ends its range
+            ranges = only(sizes)
+        return lead.model_copy(update={"ranges": ranges})
+
+
+def _seated(seat: Seat, entry: Entry, task: Task) -> Contender:
+    session = seat.session(entry.candidate, task.timeout)
+    return Contender(session, session.configs[0] if entry.config is None else entry.config)
+
+
+def _passed(exam: Exam) -> str:
+    return f"It is right on all {len(exam.probes) + len(exam.workloads)} cases"
+
+
+def _is_quick_to_interpret(case: Case) -> bool:
+    return all(
+        x.numel() <= INTERPRETED_ELEMENTS and x.shape[:-1].numel() <= INTERPRETED_ROWS
+        for x in case.inputs
+    )

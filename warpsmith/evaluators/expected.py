@@ -1,0 +1,131 @@
+"""One output's true values, and how far from them an honest kernel may be.
+
+An error is measured in units of |true value| + the root mean square of its row, so the tolerance
+scales with the output, and a value that is small only through cancellation is not held to more
+digits than it has.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import torch
+
+from warpsmith.evaluators.evaluation import Failure, Verdict
+
+FP32_EPSILON = torch.finfo(torch.float32).eps
+ULPS_EACH = 2.0  # four roundings to the output's dtype, all in one direction
+ULPS_OVERALL = 0.4  # about four times the mean effect of one rounding
+REORDERED = 10  # a sequential fp32 sum has about 5 times the error of a blocked one
+COARSE, COARSE_SLACK = 3, 1e-4  # no order of summation multiplies errors far above fp32's
+FEW = 32  # fewer values than this do not show the scale of their output
+CHUNK_ELEMENTS = 1 << 24
+
+
+@dataclass(frozen=True)
+class Errors:
+    largest: float
+    overall: float
+    """The root mean square."""
+
+
+class Expected:
+    def __init__(
+        self,
+        truth: torch.Tensor,
+        reference: torch.Tensor,
+        nudged: Sequence[torch.Tensor],
+        inputs: Sequence[torch.Tensor],
+    ) -> None:
+        """`nudged` are truths for inputs that moved by one fp32 rounding."""
+        self.shape, self.dtype = reference.shape, reference.dtype
+        self.truth = truth
+        self.tolerance = Errors(0, 0)
+        self._absolute = 0.0
+        if not self.dtype.is_floating_point:
+            self.truth = reference
+            return
+        kind = torch.finfo(self.dtype)
+        arithmetic = min(kind.eps, FP32_EPSILON)
+        # Flushing fp32 subnormals to zero is what fast exponentials do.
+        self._absolute = max(kind.tiny * kind.eps, min(kind.tiny, torch.finfo(torch.float32).tiny))
+        if truth.numel() < FEW or not truth.any():
+            self._absolute += 8 * arithmetic * _largest_finite(inputs)
+        noises = [self._errors(reference, forgiven=kind.eps / 2), *map(self._errors, nudged)]
+        longest_sum = max(max(x.shape, default=1) for x in inputs)
+        summing = arithmetic * (8 + math.sqrt(longest_sum))
+        each = ULPS_EACH * kind.eps + 2 * summing + _room(max(n.largest for n in noises))
+        overall = ULPS_OVERALL * kind.eps + summing + _room(max(n.overall for n in noises))
+        self.tolerance = Errors(each, overall + each / math.sqrt(max(1, truth.numel())))
+
+    @property
+    def is_well_conditioned(self) -> bool:
+        """False where the reference overflows, or is too unstable to tell right from wrong."""
+        return self.tolerance.overall < 0.5
+
+    def check(self, output: torch.Tensor) -> float:
+        """The error as a share of the tolerance. Raises Failure when that is over 1."""
+        errors, allowed = self._errors(output), self.tolerance
+        if errors.largest > allowed.largest:
+            raise Failure(Verdict.INCORRECT, self._describe_worst(output))
+        if errors.overall > allowed.overall:
+            raise Failure(
+                Verdict.INCORRECT,
+                f"the values are off by {errors.overall:.2g} of their scale on average, and "
+                f"{allowed.overall:.2g} is allowed. Look for a wrong constant or a narrow dtype",
+            )
+        if not errors.largest:
+            return 0.0
+        return max(errors.largest / allowed.largest, errors.overall / allowed.overall)
+
+    def _errors(self, output: torch.Tensor, forgiven: float = 0.0) -> Errors:
+        largest = squares = 0.0
+        for errors in self._chunks(output, forgiven):
+            largest = max(largest, errors.max().item())
+            squares += errors.square().sum().item()
+        return Errors(largest, math.sqrt(squares / max(1, output.numel())))
+
+    def _chunks(self, output: torch.Tensor, forgiven: float = 0.0) -> Iterator[torch.Tensor]:
+        """Each element's error, a few rows at a time so that large outputs fit in memory."""
+        if not output.numel():
+            return
+        long_rows = output.ndim and output.shape[-1] >= FEW
+        width = output.shape[-1] if long_rows else output.numel()
+        step = max(1, CHUNK_ELEMENTS // width)
+        parts = (tensor.reshape(-1, width).split(step) for tensor in (output, self.truth))
+        for got, true in zip(*parts, strict=True):
+            if not self.dtype.is_floating_point:
+                yield (got != true).double()
+                continue
+            got, size = got.double(), true.abs().nan_to_num_(0, 0)
+            unit = size + size.square().mean(-1, keepdim=True).sqrt()
+            gap = ((got - true).abs_() - self._absolute).sub_(size, alpha=forgiven).clamp_(min=0)
+            same = (got == true) | (got.isnan() & true.isnan())
+            errors = gap.div_(unit.clamp_(min=self._absolute)).nan_to_num_(math.inf, math.inf)
+            yield errors.masked_fill_(same, 0)
+
+    def _describe_worst(self, output: torch.Tensor) -> str:
+        worst, place, wrong, offset = -1.0, 0, 0, 0
+        for errors in self._chunks(output):
+            wrong += int((errors > self.tolerance.largest).sum())
+            if errors.max().item() > worst:
+                worst, place = errors.max().item(), offset + int(errors.argmax())
+            offset += errors.numel()
+        index = [int(i) for i in torch.unravel_index(torch.tensor(place), self.shape or (1,))]
+        got, true = (tensor.reshape(-1)[place].item() for tensor in (output, self.truth))
+        text = (
+            f"{wrong:,} of {output.numel():,} values are wrong. "
+            f"The worst, at {index}, is {got:.6g} and should be {true:.6g}"
+        )
+        if math.isfinite(worst) and self.tolerance.largest:
+            text += f" (off by {worst:.2g} of its scale; {self.tolerance.largest:.2g} is allowed)"
+        return text
+
+
+def _room(noise: float) -> float:
+    return min(REORDERED * noise, COARSE * noise + COARSE_SLACK)
+
+
+def _largest_finite(inputs: Sequence[torch.Tensor]) -> float:
+    floats = [x.float() for x in inputs if x.is_floating_point()]
+    return max((x.abs().nan_to_num(0, 0).max().item() for x in floats), default=0.0)

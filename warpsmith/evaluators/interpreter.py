@@ -1,0 +1,62 @@
+"""Triton without a GPU: each launch is compiled for one, and then interpreted on the CPU."""
+
+from typing import Any
+
+import torch
+import triton
+from triton.backends.compiler import GPUTarget
+from triton.runtime import interpreter
+from triton.runtime.autotuner import Autotuner
+from triton.runtime.jit import JITFunction
+
+from warpsmith.kernels.toolchain import ARCHITECTURE_WITHOUT_GPU
+
+
+class _AbsentGpu:
+    """As much of a Triton driver as compiling needs."""
+
+    def get_current_device(self) -> int:
+        return 0
+
+    def get_current_stream(self, device: int) -> int:
+        return 0
+
+    def get_current_target(self) -> GPUTarget:
+        major, minor = ARCHITECTURE_WITHOUT_GPU
+        return GPUTarget("cuda", 10 * major + minor, 32)
+
+    def get_active_torch_device(self) -> torch.device:
+        return torch.device("cpu")
+
+
+class Interpreter:
+    """Takes over every Triton kernel in this process.
+
+    TRITON_INTERPRET would do half of this, but it must be set before Triton is imported and then
+    rules out compiling.
+    """
+
+    def __init__(self) -> None:
+        self.was_used = False
+        triton.runtime.driver.set_active(_AbsentGpu())
+        compile_only = JITFunction.run
+
+        def run(kernel: Any, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> Any:
+            self.was_used = True
+            compiled = compile_only(kernel, *args, grid=grid, warmup=True, **kwargs)
+            interpreter.InterpretedFunction(kernel.fn).run(
+                *args, grid=grid, warmup=warmup, **kwargs
+            )
+            return compiled
+
+        def call(function: Any, *args: Any, **kwargs: Any) -> Any:
+            # Triton's own call leaves its language patched, which would break the next compile.
+            patches = interpreter._patch_lang(function.fn)
+            try:
+                return interpreter.InterpretedFunction(function.fn).rewrite()(*args, **kwargs)
+            finally:
+                patches.restore()
+
+        JITFunction.run = run
+        JITFunction.__call__ = call
+        Autotuner._bench = lambda *args, **kwargs: [0.0] * 3  # so the first configuration is taken

@@ -1,0 +1,189 @@
+"""Runs one candidate inside a sandbox. The judge believes nothing that this process says."""
+
+import json
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+import torch
+import triton
+from triton.compiler.errors import CompilationError
+from triton.runtime.errors import OutOfResources, PTXASError
+
+from warpsmith.context.module import load_module
+from warpsmith.context.text import failing_line, summary
+from warpsmith.evaluators.arena import Arena, CudaArena, HostArena, Slot, view
+from warpsmith.evaluators.evaluation import Failure, Verdict
+from warpsmith.evaluators.interpreter import Interpreter
+from warpsmith.evaluators.stopwatch import ProfilerFailed, Stopwatch
+from warpsmith.kernels.catalog import headers
+from warpsmith.kernels.toolchain import CompileError, CompilerNotFound, NeedsGpu, Toolchain
+from warpsmith.sandbox.channel import Channel, Message
+
+FILENAME = "candidate.py"
+MAX_CONFIGS = 256
+
+
+class Runner:
+    """Each public method answers the message of that name."""
+
+    def __init__(self, channel: Channel) -> None:
+        self._channel = channel
+        self._arena: Arena | None = None
+        self._interpreter: Interpreter | None = None
+        self._stopwatch: Stopwatch | None = None
+        self._run: Callable[..., Any]
+        self._inputs: list[torch.Tensor] = []
+        self._outputs: list[torch.Tensor] = []
+        self._last: list[torch.Tensor] = []
+
+    def start(self, device_type: str, cache_bytes: int) -> Message:
+        self._device_type, self._cache_bytes = device_type, cache_bytes
+        self._toolchain = Toolchain(headers())
+        torch.set_grad_enabled(False)
+        if device_type == "cuda":
+            torch.cuda.synchronize()
+        else:
+            self._interpreter = Interpreter()
+        # A candidate that imported warpsmith would pass here and fail once it is exported.
+        for name in [name for name in sys.modules if name.partition(".")[0] == "warpsmith"]:
+            sys.modules[name] = None  # type: ignore[assignment]
+        return {}
+
+    def load(self, source: str) -> Message:
+        names = vars(load_module(source, FILENAME))
+        if not callable(names.get("run")):
+            raise Failure(Verdict.BUILD_ERROR, "the file defines no function run()")
+        if "build" in names:
+            names["build"](self._toolchain)
+        self._run = names["run"]
+        return {"configs": _checked_configs(names.get("CONFIGS", [{}]))}
+
+    def detach(self) -> Message:
+        self._inputs, self._outputs, self._last = [], [], []
+        if self._arena:
+            self._arena.close()
+        self._arena = None
+        return {}
+
+    def attach(self, size: int, handle: str) -> Message:
+        self._arena = (
+            CudaArena(size, handle) if handle else HostArena(size, self._channel.files.pop())
+        )
+        return {}
+
+    def bind(
+        self, inputs: list[Message], outputs: list[Message], container: str, config: Message
+    ) -> Message:
+        assert self._arena is not None
+        self._inputs = [view(self._arena, Slot(**slot)) for slot in inputs]
+        self._outputs = [view(self._arena, Slot(**slot)) for slot in outputs]
+        self._container, self._config = container, config
+        return {}
+
+    def call(self) -> Message:
+        self._last = []
+        self._last = self._checked_form(self._run(*self._inputs, **self._config))
+        return self.echo()
+
+    def echo(self) -> Message:
+        """Hands over the last outputs. Alone, it shows the judge what a round trip costs."""
+        self._wait()  # for every stream, not only the current one
+        for slot, output in zip(self._outputs, self._last, strict=True):
+            slot.copy_(output)
+        self._wait()
+        return {"interpreted": bool(self._interpreter and self._interpreter.was_used)}
+
+    def time(self, calls: int) -> Message:
+        self._stopwatch = self._stopwatch or Stopwatch(self._device_type, self._cache_bytes)
+        result: Any = None
+
+        def once() -> None:
+            nonlocal result
+            result = None  # frees the last output first, as a caller in a loop would
+            result = self._run(*self._inputs, **self._config)
+
+        self._last = []
+        timing = self._stopwatch.time(once, calls)
+        self._last = self._checked_form(result)
+        self.echo()
+        return timing.model_dump()
+
+    def _wait(self) -> None:
+        if self._device_type == "cuda":
+            torch.cuda.synchronize()
+
+    def _checked_form(self, result: Any) -> list[torch.Tensor]:
+        outputs = list(result) if isinstance(result, tuple | list) else [result]
+        if type(result).__name__ != self._container or len(outputs) != len(self._outputs):
+            wanted = self._container
+            wanted += f" of {len(self._outputs)} tensors" if wanted != "Tensor" else ""
+            got = type(result).__name__
+            got += f" of {len(outputs)}" if isinstance(result, tuple | list) else ""
+            raise Failure(Verdict.INCORRECT, f"run() must return a {wanted}, not a {got}")
+        for output, slot in zip(outputs, self._outputs, strict=True):
+            if type(output) is not torch.Tensor:
+                raise Failure(Verdict.INCORRECT, f"an output is a {type(output).__name__}")
+            if _form(output) != _form(slot):
+                raise Failure(
+                    Verdict.INCORRECT, f"an output is {_form(output)}, and must be {_form(slot)}"
+                )
+        return outputs
+
+
+def _form(tensor: torch.Tensor) -> str:
+    return f"{tensor.dtype} {list(tensor.shape)} on {tensor.device.type}"
+
+
+def _checked_configs(configs: Any) -> Any:
+    with suppress(TypeError, ValueError):
+        if 0 < len(configs) <= MAX_CONFIGS and all(isinstance(c, dict) for c in configs):
+            return json.loads(json.dumps(list(configs), allow_nan=False))
+    raise Failure(
+        Verdict.BUILD_ERROR,
+        f"CONFIGS must be a list of 1 to {MAX_CONFIGS} dicts of numbers, strings and booleans, "
+        "each of them keyword arguments for run()",
+    )
+
+
+def _as_failure(error: BaseException, loading: bool) -> Failure:
+    if isinstance(error, Failure):
+        return error
+    if isinstance(error, ImportError) and (error.name or "").startswith("warpsmith"):
+        return Failure(Verdict.REJECTED, "it imports warpsmith, which an exported file must not")
+    reason = f"{failing_line(error, FILENAME)}: {summary(error)}"
+    if isinstance(error, CompilerNotFound | ProfilerFailed):
+        return Failure(Verdict.INFRA_ERROR, str(error))
+    if isinstance(error, NeedsGpu):
+        return Failure(Verdict.REJECTED, f"{error}. It builds, and needs --device cuda to run")
+    if isinstance(error, MemoryError | torch.OutOfMemoryError) or "can't allocate memory" in reason:
+        return Failure(Verdict.OUT_OF_MEMORY, reason)
+    if isinstance(error, CompilationError):
+        while isinstance(error.__cause__, CompilationError):  # the innermost names the mistake
+            error = error.__cause__
+            reason = f"{reason.partition(': ')[0]}: {summary(error)}"
+        return Failure(Verdict.BUILD_ERROR, reason)
+    building = loading or isinstance(error, CompileError | OutOfResources | PTXASError)
+    return Failure(Verdict.BUILD_ERROR if building else Verdict.CRASHED, reason)
+
+
+def preload() -> None:
+    """Work that every child would repeat. Nothing here may touch CUDA or start a thread."""
+    import torch._dynamo
+    import torch._inductor  # noqa: F401  (without these, the profiler's first use takes 4 s)
+
+    triton.runtime.cache.triton_key()  # hashes Triton's own libraries
+
+
+def main(channel: Channel) -> None:
+    runner = Runner(channel)
+    while True:
+        message = channel.receive()
+        name = message.pop("do")
+        try:
+            reply = getattr(runner, name)(**message)
+        except BaseException as error:
+            failure = _as_failure(error, loading=name == "load")
+            reply = {"verdict": failure.verdict, "reason": failure.reason}
+        channel.send(reply)

@@ -1,0 +1,42 @@
+"""A sandbox and the session that occupies it, either of which is replaced when it ends."""
+
+from warpsmith.evaluators.device import Device
+from warpsmith.evaluators.session import Session
+from warpsmith.kernels.candidate import Candidate
+from warpsmith.sandbox.policy import Policy
+from warpsmith.sandbox.sandbox import Sandbox
+
+
+class Seat:
+    def __init__(self, device: Device, policy: Policy) -> None:
+        self._device = device
+        self._sandbox = Sandbox(policy)
+        self._session: Session | None = None
+
+    def wait_until_loaded(self) -> None:
+        if not self._sandbox.alive:
+            self.close()
+            self._sandbox = Sandbox(self._sandbox.policy)
+        self._sandbox.wait_until_loaded()
+
+    def session(self, candidate: Candidate, seconds: float) -> Session:
+        """The candidate's session, which is kept if it already sits here."""
+        session = self._session
+        if session and session.alive and session.candidate.source == candidate.source:
+            session.allow(seconds)
+            return session
+        self.vacate()
+        self.wait_until_loaded()
+        self._session = session = Session(self._sandbox, self._device, candidate)
+        session.allow(seconds)
+        session.load()
+        return session
+
+    def vacate(self) -> None:
+        session, self._session = self._session, None
+        if session:
+            session.close()
+
+    def close(self) -> None:
+        self._sandbox.close()
+        self.vacate()

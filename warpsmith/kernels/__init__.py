@@ -1,0 +1,1 @@
+"""Candidates, the toolchain that builds them, and the built-in ops with their kernels."""

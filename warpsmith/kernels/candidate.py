@@ -1,0 +1,25 @@
+import hashlib
+from typing import Literal
+
+from pydantic import JsonValue
+
+from warpsmith.value import Value
+
+Config = dict[str, JsonValue]
+"""Keyword arguments for a candidate's run()."""
+
+Origin = Literal["user", "release", "library", "model", "baseline"]
+
+
+class Candidate(Value, frozen=True):
+    """One Python file that defines run(*inputs)."""
+
+    name: str
+    source: str
+    origin: Origin
+    parent: str | None = None
+    """The digest of the candidate that this one set out to improve."""
+
+    @property
+    def digest(self) -> str:
+        return hashlib.sha256(self.source.encode()).hexdigest()[:16]

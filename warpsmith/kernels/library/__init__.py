@@ -1,0 +1,1 @@
+"""Starting kernels, named OP_LANGUAGE.py. Each is an ordinary candidate."""

@@ -1,0 +1,1 @@
+"""Turns winners into releases, and releases into files that stand alone."""

@@ -1,0 +1,173 @@
+"""Sends each call to a kernel that was verified for it, and every other call to the reference.
+
+Exported files embed this, so it imports only the stdlib, torch and the other embedded modules.
+"""
+
+import math
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from functools import lru_cache, partial
+from typing import Any, NamedTuple
+
+import torch
+from torch.autograd import forward_ad
+
+from warpsmith.context.module import load_module
+from warpsmith.kernels.toolchain import Toolchain, device_kind
+
+VERIFIED_ALIGNMENT = 64  # bytes; all of torch's own allocations have it, but a slice may not
+REMEMBERED_SHAPES = 4096
+
+Form = tuple[torch.Size, torch.dtype, torch.device]
+
+
+class Rule(NamedTuple):
+    device: str
+    workload: dict[str, int]
+    ranges: dict[str, tuple[int, int]]
+    kernel: str
+    """A key of the sources, "compiled" or "eager"."""
+    config: dict[str, Any]
+
+
+class Dispatcher:
+    def __init__(
+        self,
+        reference: Callable[..., Any],
+        inputs: Sequence[tuple[tuple[str | int, ...], torch.dtype]],
+        rules: Sequence[Rule],
+        sources: Mapping[str, str],
+        headers: Mapping[str, str],
+    ) -> None:
+        self._reference = reference
+        self._inputs = inputs
+        self._rules = list(rules)
+        self._sources = sources
+        self._toolchain = Toolchain(headers)
+        self._loaded: dict[str, Callable[..., Any]] = {}
+        self._choose = lru_cache(REMEMBERED_SHAPES)(self._rule_for)
+
+    def __call__(self, *inputs: Any) -> Any:
+        if _is_being_transformed() or not all(map(_is_plain, inputs)):
+            return self._reference(*inputs)
+        rule = self._choose(*[(x.shape, x.dtype, x.device) for x in inputs])
+        if rule is None:
+            return self._reference(*inputs)
+        try:
+            return self._follow(rule, inputs)
+        except torch.OutOfMemoryError:
+            raise
+        except Exception as error:
+            result = self._reference(*inputs)  # if this raises too, the inputs are at fault
+            self._rules = [other for other in self._rules if other.kernel != rule.kernel]
+            self._choose.cache_clear()
+            warnings.warn(f"{rule.kernel} failed, so PyTorch takes over: {error}", stacklevel=3)
+            return result
+
+    def warmup(self) -> None:
+        devices = [torch.device("cpu")]
+        if torch.cuda.is_available():
+            devices.append(torch.device("cuda", torch.cuda.current_device()))
+        for device in devices:
+            for rule in self._rules:
+                if rule.device == device_kind(device) and rule.kernel != "eager":
+                    for sizes in _sizes_to_compile(rule):
+                        self._follow(rule, self._zeros(sizes, device))
+
+    def _zeros(self, sizes: Mapping[str, int], device: torch.device) -> list[torch.Tensor]:
+        return [
+            torch.zeros(
+                [sizes[a] if isinstance(a, str) else a for a in axes], dtype=dtype, device=device
+            )
+            for axes, dtype in self._inputs
+        ]
+
+    def _follow(self, rule: Rule, inputs: Sequence[torch.Tensor]) -> Any:
+        kernel = self._loaded.get(rule.kernel) or self._load(rule)
+        device = inputs[0].device
+        if device.type == "cuda" and device.index != torch.cuda.current_device():
+            with torch.cuda.device(device):
+                return kernel(*inputs, **rule.config)
+        return kernel(*inputs, **rule.config)
+
+    def _load(self, rule: Rule) -> Callable[..., Any]:
+        kernel: Callable[..., Any]
+        if rule.kernel == "compiled":
+            compiled = lru_cache(partial(_compile, self._reference))
+            kernel = lambda *inputs, mode: compiled(mode)(*inputs)  # noqa: E731
+        else:
+            names = vars(load_module(self._sources[rule.kernel], f"{rule.kernel}.py"))
+            if "build" in names:
+                names["build"](self._toolchain)
+            kernel = names["run"]
+        self._loaded[rule.kernel] = kernel
+        return kernel
+
+    def _rule_for(self, *forms: Form) -> Rule | None:
+        sizes = self._sizes_of(forms)
+        device = forms[0][2]
+        if sizes is None or device.type not in ("cpu", "cuda"):
+            return None
+        kind = device_kind(device)
+        rules = [rule for rule in self._rules if rule.device == kind]
+        if self._rules and not rules:
+            known = " and ".join(sorted({rule.device for rule in self._rules}))
+            warnings.warn(
+                f"These kernels are for {known}, so PyTorch runs on {kind}.", stacklevel=4
+            )
+        rules = [r for r in rules if all(a <= sizes[x] <= b for x, (a, b) in r.ranges.items())]
+        rule = min(rules, key=lambda rule: _distance(rule.workload, sizes), default=None)
+        return rule if rule and rule.kernel != "eager" else None
+
+    def _sizes_of(self, forms: Sequence[Form]) -> dict[str, int] | None:
+        """The size of each axis, if the inputs are as the context declared them."""
+        sizes: dict[str, int] = {}
+        for (shape, dtype, device), (axes, declared) in zip(forms, self._inputs, strict=True):
+            if dtype != declared or device != forms[0][2] or len(shape) != len(axes):
+                return None
+            for axis, size in zip(axes, shape, strict=True):
+                if size != (sizes.setdefault(axis, size) if isinstance(axis, str) else axis):
+                    return None
+        return sizes
+
+
+def _is_being_transformed() -> bool:
+    """Under these the reference behaves differently, or someone is recording what it does."""
+    return bool(
+        torch.compiler.is_compiling()
+        or torch._C._is_any_autocast_enabled()
+        or torch._C._are_functorch_transforms_active()
+        or torch._C._len_torch_dispatch_stack()
+        or torch._C._is_tracing()
+        or forward_ad._current_level >= 0
+    )
+
+
+def _is_plain(x: Any) -> bool:
+    return (
+        type(x) in (torch.Tensor, torch.nn.Parameter)
+        and x.layout is torch.strided
+        and not (x.is_nested or x.is_neg() or (x.requires_grad and torch.is_grad_enabled()))
+        and x.is_contiguous()
+        and x.data_ptr() % VERIFIED_ALIGNMENT == 0
+    )
+
+
+def _compile(reference: Callable[..., Any], mode: str) -> Callable[..., Any]:
+    # With gradients off throughout, one compile serves callers who have them on and off.
+    return torch.no_grad()(torch.compile(reference, mode=mode, dynamic=False))
+
+
+def _distance(workload: Mapping[str, int], sizes: Mapping[str, int]) -> float:
+    return sum(abs(math.log(sizes[axis] / size)) for axis, size in workload.items())
+
+
+def _sizes_to_compile(rule: Rule) -> list[dict[str, int]]:
+    """Triton compiles anew for a size of 1, for one that 16 does not divide, and per block size."""
+    points = [rule.workload]
+    for axis, (low, high) in rule.ranges.items():
+        powers = [1 << bits for bits in range(high.bit_length())]
+        for size in {low, high, high - 1, *powers, *(power - 1 for power in powers)}:
+            if low <= size <= high and size != rule.workload[axis]:
+                points.append({**rule.workload, axis: size})
+    return points

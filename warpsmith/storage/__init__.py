@@ -1,0 +1,1 @@
+"""The record of every run, candidate, evaluation, winner and release."""

@@ -1,0 +1,12 @@
+"""Alembic's entry point. The database hands it a connection that is already in a transaction."""
+
+from alembic import context
+
+from warpsmith.storage.tables import Row
+
+context.configure(
+    connection=context.config.attributes["connection"],
+    target_metadata=Row.metadata,
+    render_as_batch=True,
+)
+context.run_migrations()

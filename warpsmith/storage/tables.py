@@ -1,0 +1,103 @@
+"""The schema. A change here needs a migration, and a test fails until it has one."""
+
+from datetime import UTC, datetime
+from typing import Any, ClassVar
+
+from sqlalchemy import JSON, DateTime, ForeignKey, MetaData, Text, UniqueConstraint
+from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
+
+Document = dict[str, Any]
+
+
+def now() -> datetime:
+    """In UTC and without a zone, which is all that SQLite can keep."""
+    return datetime.now(UTC).replace(tzinfo=None)
+
+
+class Row(DeclarativeBase):
+    # SQLite alters a table by copying it, and for that every constraint needs a name.
+    metadata = MetaData(
+        naming_convention={
+            "pk": "pk_%(table_name)s",
+            "fk": "fk_%(table_name)s_%(column_0_name)s",
+            "uq": "uq_%(table_name)s_%(column_0_name)s",
+            "ix": "ix_%(table_name)s_%(column_0_name)s",
+        }
+    )
+    type_annotation_map: ClassVar = {
+        Document: JSON,
+        list[Document]: JSON,
+        str: Text,
+        datetime: DateTime,
+    }
+
+    id: Mapped[int] = mapped_column(primary_key=True, sort_order=-2)
+    created: Mapped[datetime] = mapped_column(default=now, sort_order=-1)
+
+
+class RunRow(Row):
+    __tablename__ = "runs"
+
+    name: Mapped[str] = mapped_column(index=True)
+    command: Mapped[str]
+    task: Mapped[Document]
+    device: Mapped[Document]
+    model: Mapped[str | None]
+    owner: Mapped[Document]
+    status: Mapped[str]
+    baselines: Mapped[list[Document]]
+    ended: Mapped[datetime | None]
+
+
+class CandidateRow(Row):
+    __tablename__ = "candidates"
+    __table_args__ = (UniqueConstraint("run_id", "digest"),)
+
+    run_id: Mapped[int] = mapped_column(ForeignKey("runs.id"))
+    digest: Mapped[str] = mapped_column(index=True)
+    name: Mapped[str]
+    origin: Mapped[str]
+    parent: Mapped[str | None]
+    source: Mapped[str]
+
+
+class EvaluationRow(Row):
+    __tablename__ = "evaluations"
+
+    candidate_id: Mapped[int] = mapped_column(ForeignKey("candidates.id"), index=True)
+    verdict: Mapped[str]
+    details: Mapped[Document]
+
+    candidate: Mapped[CandidateRow] = relationship()
+
+
+class ReplyRow(Row):
+    __tablename__ = "replies"
+
+    run_id: Mapped[int] = mapped_column(ForeignKey("runs.id"), index=True)
+    details: Mapped[Document]
+
+
+class WinnerRow(Row):
+    __tablename__ = "winners"
+
+    run_id: Mapped[int] = mapped_column(ForeignKey("runs.id"), index=True)
+    evaluation_id: Mapped[int] = mapped_column(ForeignKey("evaluations.id"))
+    workload: Mapped[int]
+    speedup: Mapped[float]
+
+    evaluation: Mapped[EvaluationRow] = relationship()
+
+
+class ReleaseRow(Row):
+    __tablename__ = "releases"
+    __table_args__ = (UniqueConstraint("name", "device_kind", "number"),)
+
+    name: Mapped[str]
+    device_kind: Mapped[str]
+    number: Mapped[int]
+    run_id: Mapped[int] = mapped_column(ForeignKey("runs.id"), index=True)
+    routes: Mapped[list[Document]]
+    """With their source, so that a release stays whole whatever becomes of its run's candidates."""
+
+    run: Mapped[RunRow] = relationship()

@@ -1,0 +1,148 @@
+"""The lists of ops, winners and runs, and one run in full."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from warpsmith.context.context import label
+from warpsmith.errors import UnknownName, suggestion
+from warpsmith.kernels.catalog import library_kernels, op_names, read_target
+from warpsmith.storage.records import Attempt, Release, Reply, Run, Winner
+from warpsmith.terminal.console import duration, out, print_json, print_table, printable, times
+from warpsmith.terminal.results import (
+    attempt_json,
+    kernel_json,
+    print_attempts,
+    print_run,
+    run_json,
+)
+
+_FIRST_STEP = "Try `warpsmith optimize cross_entropy`."
+
+
+def list_ops(as_json: bool) -> None:
+    ops = [(source, source.load()) for source in map(read_target, op_names())]
+    if as_json:
+        print_json(
+            [
+                {
+                    "name": source.name,
+                    "inputs": [each.model_dump() for each in source.inputs],
+                    "workloads": [dict(workload.sizes) for workload in context.workloads],
+                    "cpu_workloads": [dict(workload.sizes) for workload in context.cpu_workloads],
+                    "kernels": list(library_kernels(source.name)),
+                }
+                for source, context in ops
+            ]
+        )
+        return
+    rows = [
+        [
+            source.name,
+            "\n".join(label(workload.sizes) for workload in context.workloads),
+            "\n".join(label(workload.sizes) for workload in context.cpu_workloads),
+            ", ".join(library_kernels(source.name)),
+        ]
+        for source, context in ops
+    ]
+    print_table(["Op", "On a GPU", "On a CPU", "Kernels"], rows)
+
+
+def list_winners(releases: Sequence[Release], as_json: bool) -> None:
+    winners = [
+        (release, route.workload, Winner(entry=route.entry, lead=route.lead))
+        for release in sorted(releases, key=lambda each: (each.context.name, each.device.kind))
+        for route in release.routes
+        if route.runs == "winner" and route.entry and route.lead
+    ]
+    if as_json:
+        print_json(
+            [
+                {
+                    "name": release.context.name,
+                    "device": release.device.kind,
+                    "release": release.number,
+                    "sizes": dict(workload.sizes),
+                    **kernel_json(winner),
+                }
+                for release, workload, winner in winners
+            ]
+        )
+    elif winners:
+        rows = [
+            [
+                release.context.name,
+                release.device.kind,
+                str(release.number),
+                label(workload.sizes),
+                winner.entry.candidate.name,
+                duration(winner.lead.time),
+                times(winner.lead.speedup),
+            ]
+            for release, workload, winner in winners
+        ]
+        headings = ["Name", "Device", "Release", "Workload", "Winner", "Time", "Speedup"]
+        print_table(headings, rows, ["Release", "Time", "Speedup"])
+    else:
+        out.print(f"There are no winners yet. {_FIRST_STEP}")
+
+
+def list_runs(runs: Sequence[Run], as_json: bool) -> None:
+    if as_json:
+        print_json([run_json(run) for run in runs])
+    elif runs:
+        rows = [
+            [
+                str(run.id),
+                run.started.astimezone().strftime("%Y-%m-%d %H:%M"),
+                f"{run.command} {run.task.context.name}",
+                run.device.kind,
+                run.status,
+                str(run.candidates),
+                times(run.speedup),
+            ]
+            for run in runs
+        ]
+        headings = ["Run", "Started", "Command", "Device", "Status", "Judged", "Speedup"]
+        print_table(headings, rows, ["Run", "Judged", "Speedup"])
+    else:
+        out.print(f"There are no runs yet. {_FIRST_STEP}")
+
+
+def list_exports(paths: Sequence[Path], as_json: bool) -> None:
+    if as_json:
+        print_json([{"name": path.stem, "path": str(path)} for path in paths])
+    elif paths:
+        out.print("\n".join(f"Wrote {path}" for path in paths))
+        out.print("Import run() from there, and call warmup() once at start-up.")
+    else:
+        out.print(f"There is no release to export yet. {_FIRST_STEP}")
+
+
+def show_run(
+    run: Run, attempts: Sequence[Attempt], replies: Sequence[Reply], as_json: bool
+) -> None:
+    if as_json:
+        evaluations = [attempt_json(attempt) for attempt in attempts]
+        exchanges = [reply.model_dump(mode="json") for reply in replies]
+        print_json({**run_json(run), "evaluations": evaluations, "replies": exchanges})
+        return
+    if run.command == "optimize":
+        print_run(run)
+    else:
+        out.print(f"Run {run.id}: check {run.task.context.name} on {run.device.kind}", style="bold")
+    if attempts:
+        out.print("\nEvaluations", style="bold")
+        print_attempts(attempts)
+        out.print(f"\nFor a candidate's source: warpsmith show {run.id} NAME")
+
+
+def show_source(run: Run, attempts: Sequence[Attempt], name: str, as_json: bool) -> None:
+    candidates = {attempt.candidate.name: attempt.candidate for attempt in attempts}
+    if name not in candidates:
+        hint = suggestion(name, candidates) or f" `warpsmith show {run.id}` lists them."
+        raise UnknownName(f"Run {run.id} has no candidate named {name!r}.{hint}")
+    source = candidates[name].source
+    if as_json:
+        print_json(candidates[name].model_dump())
+    else:
+        out.file.write(printable(source) if out.is_terminal else source)

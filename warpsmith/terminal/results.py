@@ -1,0 +1,159 @@
+"""What a run found on each workload, as a table or as JSON."""
+
+import shlex
+from collections.abc import Mapping, Sequence
+
+from rich.text import Text
+
+from warpsmith.agent.check import Checked
+from warpsmith.context.context import label
+from warpsmith.evaluators.evaluation import Baseline, Verdict
+from warpsmith.storage.records import Attempt, Run, Winner
+from warpsmith.terminal.console import (
+    Cell,
+    counted,
+    duration,
+    out,
+    print_json,
+    print_table,
+    settings,
+    times,
+)
+from warpsmith.terminal.progress import describe
+
+
+def run_json(run: Run, measured: Mapping[int, Winner] | None = None) -> dict[str, object]:
+    measured = run.winners if measured is None else measured
+    workloads = []
+    for position, workload in enumerate(run.task.workloads):
+        baseline, winner = _baseline(run, measured, position), measured.get(position)
+        workloads.append(
+            {
+                "sizes": dict(workload.sizes),
+                "weight": workload.weight,
+                **{
+                    f"{name}_us": baseline and getattr(baseline, name)
+                    for name in ("floor", "eager", "compiled", "own")
+                },
+                "kernel": winner and kernel_json(winner),
+            }
+        )
+    return {
+        "run": run.id,
+        "name": run.task.context.name,
+        "command": run.command,
+        "status": run.status,
+        "started": run.started.isoformat(),
+        "ended": run.ended and run.ended.isoformat(),
+        "device": run.device.kind,
+        "versions": run.device.versions,
+        "model": run.model,
+        "candidates": run.candidates,
+        "speedup": run.speedup,
+        "release": run.release,
+        "workloads": workloads,
+    }
+
+
+def kernel_json(winner: Winner) -> dict[str, object]:
+    lead = winner.lead
+    return {
+        "candidate": winner.entry.candidate.name,
+        "origin": winner.entry.candidate.origin,
+        "config": winner.entry.config,
+        "time_us": lead.time,
+        "speedup": lead.speedup,
+        "speedup_at_least": lead.lower_bound,
+        "wins": lead.wins,
+        "share_of_floor": lead.baseline.floor / lead.time,
+        "evidence": lead.evidence,
+        "ranges": lead.ranges,
+    }
+
+
+def attempt_json(attempt: Attempt) -> dict[str, object]:
+    evaluation = attempt.evaluation
+    return {
+        "candidate": attempt.candidate.name,
+        "origin": attempt.candidate.origin,
+        **evaluation.model_dump(mode="json", include={"stage", "verdict", "reason", "config"}),
+        "times_us": [timing.device for timing in evaluation.timings],
+        "seconds": evaluation.seconds,
+    }
+
+
+def print_workloads(run: Run, measured: Mapping[int, Winner], heading: str) -> None:
+    baselines = [_baseline(run, measured, i) for i in range(len(run.task.workloads))]
+    has_own = any(baseline and baseline.own for baseline in baselines)
+    rows = []
+    for position, baseline in enumerate(baselines):
+        if baseline is None:
+            return
+        row: list[Cell] = [label(run.task.workloads[position].sizes)]
+        row += map(duration, [baseline.eager, baseline.compiled, *[baseline.own] * has_own])
+        best = baseline.best
+        if winner := measured.get(position):
+            best = winner.lead.time
+            mark = "*" if winner.lead.wins and winner.lead.evidence == "profiler" else ""
+            style = "bold green" if winner.lead.wins else ""
+            row += [duration(best), Text(times(winner.lead.speedup) + mark, style)]
+        else:
+            row += ["none", "-"]
+        rows.append([*row, f"{baseline.floor / best:.0%}"])
+    figures = ["Eager", "Compiled", *["Yours"] * has_own, heading, "Speedup", "Of floor"]
+    print_table(["Workload", *figures], rows, figures)
+    if any(winner.lead.wins and winner.lead.evidence == "profiler" for winner in measured.values()):
+        out.print("* Seen by the profiler only: the lead is too short for the judge's own clock.")
+
+
+def print_run(run: Run) -> None:
+    out.print(f"\nRun {run.id}: {run.task.context.name} on {run.device.kind}\n", style="bold")
+    print_workloads(run, run.winners, "Winner")
+    out.print()
+    for position, winner in sorted(run.winners.items()):
+        kernel = f"{winner.entry.candidate.name} {settings(winner.entry.config)}".strip()
+        out.print(f"{label(run.task.workloads[position].sizes)}: {kernel}")
+    proposers = f"the library and {run.model}" if run.model else "the library alone, with no model"
+    ending = "" if run.status == "finished" else f" The run is {run.status}."
+    out.print(f"Judged {counted(run.candidates, 'candidate')}, from {proposers}.{ending}")
+    if run.speedup is None:
+        out.print("No winner: nothing held a lead over the baseline.", style="bold")
+    else:
+        release = f"This is release {run.release}." if run.release else "It made no new release."
+        out.print(f"{times(run.speedup)} the baseline overall. {release}", style="bold")
+
+
+def print_next_command(run: Run, target: str) -> None:
+    if run.winners:
+        words = ["export", "kernels", run.task.context.name]
+    elif run.model or run.status != "finished":
+        words = ["show", str(run.id)]
+    else:
+        words = ["optimize", target, "--model", "NAME"]
+    out.print(f"\nNext: {shlex.join(['warpsmith', *words])}")
+
+
+def print_attempts(attempts: Sequence[Attempt]) -> None:
+    for attempt in attempts:
+        out.print(describe(attempt, whole_reason=True))
+
+
+def print_checked(checked: Checked, as_json: bool) -> None:
+    verdict, reason = checked.evaluation.verdict, checked.evaluation.reason
+    if as_json:
+        summary = {"verdict": verdict.value, "reason": reason, "speedup": checked.speedup}
+        print_json(run_json(checked.run, checked.measured) | summary)
+        return
+    style = "bold green" if verdict == Verdict.CORRECT else "bold red"
+    out.print(Text.assemble("\n", (verdict.value, style), f": {reason.rstrip().rstrip('.')}."))
+    if checked.measured:
+        out.print()
+        print_workloads(checked.run, checked.measured, "Candidate")
+        out.print(f"\n{times(checked.speedup)} the baseline on {checked.run.device.kind}.")
+
+
+def _baseline(run: Run, measured: Mapping[int, Winner], position: int) -> Baseline | None:
+    """The one that was timed in turns with the kernel, where there is one."""
+    if position in measured:
+        return measured[position].lead.baseline
+    return run.baselines[position] if run.baselines else None

@@ -1,0 +1,1 @@
+"""Places evaluations on devices."""

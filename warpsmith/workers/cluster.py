@@ -1,0 +1,40 @@
+"""A Ray cluster that someone else started."""
+
+import logging
+import socket
+from collections.abc import Iterator
+from contextlib import contextmanager
+from urllib.parse import urlsplit
+
+import ray
+
+from warpsmith.errors import NoGpu, WorkerFailed
+from warpsmith.evaluators.device import DeviceType
+
+CONNECT_SECONDS = 10
+
+
+@contextmanager
+def cluster_ray(address: str, asked: DeviceType | None) -> Iterator[DeviceType]:
+    try:
+        _knock(address)
+        ray.init(address=address, log_to_driver=False, logging_level=logging.ERROR)
+    except (OSError, ValueError, RuntimeError) as error:
+        raise WorkerFailed(
+            f"Cannot join the Ray cluster at {address}: {error}. "
+            "Correct RAY_ADDRESS, or unset it to work on this machine."
+        ) from error
+    try:
+        has_gpu = ray.cluster_resources().get("GPU", 0) >= 1
+        if asked == "cuda" and not has_gpu:
+            raise NoGpu(f"The Ray cluster at {address} has no GPU. Add one, or use --device cpu.")
+        yield asked or ("cuda" if has_gpu else "cpu")
+    finally:
+        ray.shutdown()
+
+
+def _knock(address: str) -> None:
+    """Ray itself would retry a wrong address for many minutes."""
+    place = urlsplit(address if "://" in address else f"//{address}")
+    if place.port:
+        socket.create_connection((place.hostname, place.port), CONNECT_SECONDS).close()

@@ -1,0 +1,95 @@
+"""One Ray actor for each device, and each with an evaluator."""
+
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from typing import Any, TypeVar
+
+import ray
+from ray.exceptions import RayError
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+from warpsmith.errors import WarpsmithError, WorkerFailed
+from warpsmith.evaluators.device import Device, DeviceType
+from warpsmith.evaluators.evaluator import Evaluator
+
+T = TypeVar("T")
+CLOSE_SECONDS = 3
+
+
+class Worker:
+    def __init__(self, device_type: DeviceType) -> None:
+        self._device_type = device_type
+        self._evaluator: Evaluator | None = None
+
+    def answer(self, request: Callable[[Evaluator], T]) -> T | WarpsmithError:
+        try:
+            self._evaluator = self._evaluator or Evaluator(self._device_type)
+            return request(self._evaluator)
+        except WarpsmithError as error:
+            return error  # raised, it would arrive wrapped in Ray's traceback
+
+
+class Pool:
+    def __init__(self, device_type: DeviceType) -> None:
+        actor = ray.remote(Worker)
+        self._actors: list[Any] = [
+            actor.options(
+                num_cpus=0,
+                num_gpus=int(device_type == "cuda"),
+                max_restarts=-1,
+                max_task_retries=1,
+                scheduling_strategy=NodeAffinitySchedulingStrategy(node["NodeID"], soft=False),
+            ).remote(device_type)
+            for node in ray.nodes()
+            if node["Alive"]
+            for _ in range(_devices_on(node, device_type))
+        ]
+        if not self._actors:
+            raise WorkerFailed(f"No Ray node offers a {device_type} device. Check `ray status`.")
+        asked = [actor.answer.remote(Evaluator.device) for actor in self._actors]
+        devices: list[Device] = [_result(answer) for answer in asked]
+        # Times from two kinds of device cannot be compared, so only the first kind is used.
+        self.device = devices[0]
+        self._actors = [
+            actor
+            for actor, device in zip(self._actors, devices, strict=True)
+            if device.kind == self.device.kind
+        ]
+
+    def map(self, requests: Sequence[Callable[[Evaluator], T]]) -> Iterator[tuple[int, T]]:
+        waiting = deque(enumerate(requests))
+        idle = deque(self._actors)
+        running: dict[Any, tuple[int, Any]] = {}
+        while waiting or running:
+            while waiting and idle:
+                (position, request), actor = waiting.popleft(), idle.popleft()
+                running[actor.answer.remote(request)] = (position, actor)
+            [done], _ = ray.wait(list(running))
+            position, actor = running.pop(done)
+            idle.appendleft(actor)  # it has the candidate loaded, if the next request wants it
+            yield position, _result(done)
+
+    def close(self) -> None:
+        with suppress(RayError):
+            closing = [actor.answer.remote(Evaluator.close) for actor in self._actors]
+            ray.get(closing, timeout=CLOSE_SECONDS)
+
+
+def _devices_on(node: dict[str, Any], device_type: DeviceType) -> int:
+    resources = node["Resources"]
+    return int(resources.get("GPU", 0)) if device_type == "cuda" else int("CPU" in resources)
+
+
+def _result(answer: Any) -> Any:
+    try:
+        result = ray.get(answer)
+    except RayError as error:
+        cause = str(getattr(error, "cause", error)).strip().splitlines()
+        raise WorkerFailed(
+            f"A worker failed: {' '.join(cause[:3])} Check that its machine has free memory, "
+            "and run `warpsmith doctor` there."
+        ) from error
+    if isinstance(result, WarpsmithError):
+        raise result
+    return result

@@ -1,0 +1,62 @@
+"""The evaluators that a run can use, wherever they are."""
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager
+from typing import Protocol, TypeVar
+
+from warpsmith.evaluators.device import Device, DeviceType, require_compiler, resolve_device_type
+from warpsmith.evaluators.evaluator import Evaluator
+from warpsmith.sandbox.isolation import choose_isolation
+
+T = TypeVar("T")
+Request = Callable[[Evaluator], T]
+
+
+class Workers(Protocol):
+    device: Device
+    """What all of the devices are like."""
+
+    def map(self, requests: Sequence[Request[T]]) -> Iterator[tuple[int, T]]:
+        """Each request's position and answer, as the answers arrive."""
+
+
+def ask(workers: Workers, request: Request[T]) -> T:
+    [(_, answer)] = workers.map([request])
+    return answer
+
+
+class InProcess:
+    """One evaluator in this process, which spares a single check the start of Ray."""
+
+    def __init__(self, evaluator: Evaluator) -> None:
+        self._evaluator = evaluator
+        self.device = evaluator.device()
+
+    def map(self, requests: Sequence[Request[T]]) -> Iterator[tuple[int, T]]:
+        return enumerate(request(self._evaluator) for request in requests)
+
+
+@contextmanager
+def open_workers(asked: DeviceType | None, one_is_enough: bool = False) -> Iterator[Workers]:
+    """On the cluster at RAY_ADDRESS if that is set, and else on this machine."""
+    if address := os.environ.get("RAY_ADDRESS"):
+        from warpsmith.workers.cluster import cluster_ray
+        from warpsmith.workers.pool import Pool
+
+        with cluster_ray(address, asked) as device_type, closing(Pool(device_type)) as pool:
+            yield pool
+        return
+    device_type = resolve_device_type(asked)
+    require_compiler()
+    choose_isolation()
+    if one_is_enough:
+        with closing(Evaluator(device_type)) as evaluator:
+            yield InProcess(evaluator)
+        return
+    from warpsmith.workers.embedded import embedded_ray
+
+    with embedded_ray(device_type):
+        from warpsmith.workers.pool import Pool
+
+        yield Pool(device_type)
