@@ -4,28 +4,13 @@ from warpsmith.agent.progress import Progress
 from warpsmith.agent.search import Search
 from warpsmith.context.source import ContextSource
 from warpsmith.evaluators.device import DeviceType
-from warpsmith.evaluators.evaluation import Evaluation, Task, overall_speedup
+from warpsmith.evaluators.evaluation import Task
 from warpsmith.kernels.candidate import Candidate
 from warpsmith.storage.database import Database
 from warpsmith.storage.journal import Journal
 from warpsmith.storage.queries import find_run
-from warpsmith.storage.records import Run, Status, Winner
-from warpsmith.value import Value
+from warpsmith.storage.records import Checked, Status
 from warpsmith.workers.workers import open_workers
-
-
-class Checked(Value, frozen=True):
-    run: Run
-    evaluation: Evaluation
-    """The one that decides the verdict."""
-    measured: dict[int, Winner]
-
-    @property
-    def speedup(self) -> float | None:
-        if not self.measured:
-            return None
-        speedups = [self.measured[position].lead.speedup for position in sorted(self.measured)]
-        return overall_speedup(speedups, self.run.task.workloads)
 
 
 def check(

@@ -61,7 +61,7 @@ def brief(history: History, start: Candidate | None, repeated: str | None) -> li
         context=task.context.load(),
         device=history.device,
         workloads=[
-            (label(w.sizes), w.weight, baseline, history.own.get(i), history.winners.get(i))
+            (label(w.sizes), w.weight, baseline, history.winners.get(i))
             for i, (w, baseline) in enumerate(zip(task.workloads, history.baselines, strict=True))
         ],
         recent=recent,

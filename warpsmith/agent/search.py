@@ -29,7 +29,7 @@ class Search:
     def run(self, own: Candidate | None, proposers: Iterable[Proposer]) -> None:
         self.measure_baseline()
         if own:
-            self.history.own = self.measure_alone(own, find_ranges=True)
+            self._join_baseline(self.measure_alone(own, find_ranges=True))
         for proposer in proposers:
             for proposals in proposer.rounds(self.history):
                 self._examine(proposals)
@@ -59,6 +59,13 @@ class Search:
             if self.history.failure_of(candidate):
                 return {}
         return measured
+
+    def _join_baseline(self, own: dict[int, Winner]) -> None:
+        self.history.own = own
+        for position, measured in own.items():
+            baseline = measured.lead.baseline.model_copy(update={"own": measured.lead.time})
+            self.history.baselines[position] = baseline
+        self._journal.set_baselines(self.history.baselines)
 
     def _examine(self, proposals: Sequence[Proposal]) -> None:
         new = [proposal for proposal in proposals if not self.history.of(proposal.candidate)]

@@ -17,7 +17,7 @@ def reference_source(text: str, function: str) -> str:
     while found := [s for s in statements if s not in kept and _serves(s, needed, imported)]:
         kept += found
         needed.update(*map(_mentioned, found))
-    if "warpsmith" in imported_packages(ast.Module(kept, [])):
+    if "context" in needed or "warpsmith" in imported_packages(ast.Module(kept, [])):
         raise BrokenContext(
             f"{function}() depends on warpsmith or on the context, but an exported file must "
             "stand alone. Move what it needs into plain top-level variables."

@@ -1,11 +1,15 @@
 """One input of a context: its axes, its dtype and the values that it takes."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping
 from dataclasses import dataclass
-
-import torch
+from typing import TYPE_CHECKING
 
 from warpsmith.errors import BrokenContext
+
+if TYPE_CHECKING:
+    import torch
 
 Axis = str | int
 Sizes = Mapping[str, int]
@@ -78,6 +82,8 @@ class Tensor:
         values: Values | None = None,
         special: tuple[float, ...] = (),
     ) -> None:
+        import torch  # not above, so that --help and the listings do not wait for it
+
         for axis in axes:
             if not (isinstance(axis, str) or (type(axis) is int and axis > 0)):
                 raise BrokenContext(

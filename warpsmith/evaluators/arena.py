@@ -5,16 +5,15 @@ import fcntl
 import math
 import mmap
 import os
-from functools import cache
 from types import SimpleNamespace
-from typing import Any, Protocol
+from typing import Protocol
 
 import torch
 
+from warpsmith.evaluators.driver import call_driver
 from warpsmith.value import Value
 
 _LAZY_PEER_ACCESS = 1
-_OUT_OF_MEMORY = 2
 
 
 class Slot(Value, frozen=True):
@@ -46,9 +45,8 @@ class Arena(Protocol):
 
 
 def view(arena: Arena, slot: Slot) -> torch.Tensor:
-    """A tensor with a storage of its own, so that torch.compile does not see inputs that alias."""
     memory = arena.bytes_at(slot.offset, max(slot.nbytes, 8))[: slot.nbytes]
-    return memory.view(slot.torch_dtype).view(slot.shape).detach()
+    return memory.view(slot.torch_dtype).view(slot.shape)
 
 
 class HostArena:
@@ -91,13 +89,13 @@ class CudaArena:
         if handle is None:
             exported = _IpcHandle()
             torch.cuda.empty_cache()
-            _driver("cuMemAlloc_v2", ctypes.byref(self._address), ctypes.c_size_t(size))
-            _driver("cuIpcGetMemHandle", ctypes.byref(exported), self._address)
+            call_driver("cuMemAlloc_v2", ctypes.byref(self._address), ctypes.c_size_t(size))
+            call_driver("cuIpcGetMemHandle", ctypes.byref(exported), self._address)
             handle = bytes(exported).hex()
             self.bytes_at(0, size).zero_()  # these pages may have held expected values
         else:
             imported = _IpcHandle.from_buffer_copy(bytes.fromhex(handle))
-            _driver(
+            call_driver(
                 "cuIpcOpenMemHandle_v2", ctypes.byref(self._address), imported, _LAZY_PEER_ACCESS
             )
         self.handle = handle
@@ -109,15 +107,4 @@ class CudaArena:
 
     def close(self) -> None:
         torch.cuda.synchronize()
-        _driver("cuMemFree_v2" if self._owner else "cuIpcCloseMemHandle", self._address)
-
-
-@cache
-def _libcuda() -> ctypes.CDLL:
-    return ctypes.CDLL("libcuda.so.1")
-
-
-def _driver(function: str, *arguments: Any) -> None:
-    if status := _libcuda()[function](*arguments):
-        kind = torch.OutOfMemoryError if status == _OUT_OF_MEMORY else RuntimeError
-        raise kind(f"{function} failed with CUDA error {status}")
+        call_driver("cuMemFree_v2" if self._owner else "cuIpcCloseMemHandle", self._address)

@@ -12,6 +12,7 @@ from warpsmith.context.text import summary
 from warpsmith.evaluators.evaluation import Failure
 from warpsmith.evaluators.expected import FEW, FP32_EPSILON, Expected
 from warpsmith.evaluators.inputs import draw_inputs
+from warpsmith.evaluators.memory import is_out_of_memory
 from warpsmith.evaluators.truth import in_fp64
 
 
@@ -76,9 +77,9 @@ def solve(
         truths = truth(inputs)
         draws = 4 if min(output.numel() for output in outputs) < FEW else 1
         nudged = [truth([nudge(x) for x in inputs]) for _ in range(draws)]
-    except (Unusable, torch.OutOfMemoryError):
-        raise
     except Exception as error:
+        if isinstance(error, Unusable) or is_out_of_memory(error):
+            raise
         raise Unusable(f"it raises {summary(error)}") from error
     if [t.shape for t in truths] != [output.shape for output in outputs]:
         raise Unusable("the shape of its output depends on rounding")

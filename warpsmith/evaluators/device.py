@@ -1,17 +1,8 @@
-import platform
-from importlib.metadata import version
-from pathlib import Path
 from typing import Literal
 
-import psutil
-import torch
-
-from warpsmith.errors import MissingCompiler, NoGpu
-from warpsmith.kernels.toolchain import CompilerNotFound, device_kind, find_cxx, find_nvcc
 from warpsmith.value import Value
 
 DeviceType = Literal["cpu", "cuda"]
-ASSUMED_CACHE_BYTES = 64 << 20  # where the system does not say, err on the large side
 
 
 class Device(Value, frozen=True):
@@ -28,75 +19,3 @@ class Device(Value, frozen=True):
     languages: tuple[str, ...]
     """What can be built for it and timed on it: triton, cuda, cpp."""
     versions: dict[str, str]
-
-
-def resolve_device_type(asked: DeviceType | None) -> DeviceType:
-    if asked == "cpu":
-        return asked
-    if torch.cuda.is_available():
-        return "cuda"
-    if asked == "cuda":
-        raise NoGpu(f"{why_no_gpu()} Or use --device cpu.")
-    return "cpu"
-
-
-def why_no_gpu() -> str:
-    if torch.version.cuda is None:
-        return (
-            f"No GPU is usable, because torch {torch.__version__} was built without CUDA. "
-            "On a machine with an NVIDIA GPU, install a CUDA build of torch."
-        )
-    return "No GPU is visible. Check `nvidia-smi` and CUDA_VISIBLE_DEVICES."
-
-
-def require_compiler() -> str:
-    """torch.compile needs it on a CPU, and Triton needs it for its launchers on a GPU."""
-    try:
-        return find_cxx()
-    except CompilerNotFound as error:
-        raise MissingCompiler(str(error)) from error
-
-
-def optional_nvcc() -> str | None:
-    try:
-        return find_nvcc()
-    except CompilerNotFound:
-        return None
-
-
-def describe_device(device_type: DeviceType, index: int = 0) -> Device:
-    versions = {
-        "python": platform.python_version(),
-        "torch": str(torch.__version__),
-        "triton": version("triton"),
-    }
-    if device_type == "cpu":
-        return Device(
-            type="cpu",
-            kind=device_kind(torch.device("cpu")),
-            identity="cpu",
-            architecture=f"{platform.machine()} {torch.backends.cpu.get_cpu_capability()}",
-            processors=torch.get_num_threads(),
-            memory_bytes=psutil.virtual_memory().total,
-            cache_bytes=_last_level_cache(),
-            languages=("cpp",),
-            versions=versions,
-        )
-    gpu = torch.cuda.get_device_properties(index)
-    return Device(
-        type="cuda",
-        kind=gpu.name,
-        identity=f"GPU-{gpu.uuid}",
-        architecture=f"sm_{gpu.major}{gpu.minor}",
-        processors=gpu.multi_processor_count,
-        memory_bytes=gpu.total_memory,
-        cache_bytes=gpu.L2_cache_size,
-        languages=("triton", "cuda") if optional_nvcc() else ("triton",),
-        versions={**versions, "cuda": str(torch.version.cuda)},
-    )
-
-
-def _last_level_cache() -> int:
-    sizes = Path("/sys/devices/system/cpu/cpu0/cache").glob("index*/size")
-    kibibytes = [int(size.read_text().strip().removesuffix("K")) for size in sizes]
-    return max(kibibytes) << 10 if kibibytes else ASSUMED_CACHE_BYTES

@@ -18,7 +18,7 @@ from warpsmith.evaluators.baseline import (
     reference_failed,
 )
 from warpsmith.evaluators.case import Case
-from warpsmith.evaluators.device import Device, DeviceType, describe_device
+from warpsmith.evaluators.device import Device, DeviceType
 from warpsmith.evaluators.evaluation import (
     Baseline,
     Entry,
@@ -33,6 +33,7 @@ from warpsmith.evaluators.exam import Exam
 from warpsmith.evaluators.floor import Floor
 from warpsmith.evaluators.lead import measure_lead
 from warpsmith.evaluators.lock import exclusive
+from warpsmith.evaluators.machine import describe_device
 from warpsmith.evaluators.ranges import only, widest_ranges
 from warpsmith.evaluators.sandboxing import kernel_policy
 from warpsmith.evaluators.seat import Seat

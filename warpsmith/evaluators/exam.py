@@ -12,6 +12,7 @@ from warpsmith.evaluators.case import Case, Unusable, draw_case
 from warpsmith.evaluators.device import DeviceType
 from warpsmith.evaluators.evaluation import Failure, Task
 from warpsmith.evaluators.inputs import TYPICAL, draw_inputs, families, secret_generator
+from warpsmith.evaluators.memory import is_out_of_memory
 from warpsmith.evaluators.sizes import awkward_sizes, shrunk
 
 
@@ -49,7 +50,9 @@ class Exam:
             raise InvalidTask(
                 f"The reference of {name} cannot be judged at {label(sizes)}: {error}."
             ) from error
-        except (torch.OutOfMemoryError, MemoryError) as error:
+        except Exception as error:
+            if not is_out_of_memory(error):
+                raise
             raise InvalidTask(
                 f"The workload {label(sizes)} of {name} does not fit this device in fp64. "
                 "Make it smaller."

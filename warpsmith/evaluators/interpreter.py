@@ -57,6 +57,13 @@ class Interpreter:
             finally:
                 patches.restore()
 
+        def patch_tensor(tensor: Any, patches: Any) -> None:
+            patch_as_usual(tensor, patches)
+            # Triton 3.6 calls int() on an array here, which NumPy 2.4 refuses.
+            patches.set_attr(tensor, "__index__", lambda scalar: int(scalar.handle.data.item()))
+
+        patch_as_usual = interpreter._patch_lang_tensor
+        interpreter._patch_lang_tensor = patch_tensor
         JITFunction.run = run
         JITFunction.__call__ = call
         Autotuner._bench = lambda *args, **kwargs: [0.0] * 3  # so the first configuration is taken

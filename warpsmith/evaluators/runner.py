@@ -16,6 +16,7 @@ from warpsmith.context.text import failing_line, summary
 from warpsmith.evaluators.arena import Arena, CudaArena, HostArena, Slot, view
 from warpsmith.evaluators.evaluation import Failure, Verdict
 from warpsmith.evaluators.interpreter import Interpreter
+from warpsmith.evaluators.memory import is_out_of_memory
 from warpsmith.evaluators.stopwatch import ProfilerFailed, Stopwatch
 from warpsmith.kernels.catalog import headers
 from warpsmith.kernels.toolchain import CompileError, CompilerNotFound, NeedsGpu, Toolchain
@@ -34,6 +35,7 @@ class Runner:
         self._interpreter: Interpreter | None = None
         self._stopwatch: Stopwatch | None = None
         self._run: Callable[..., Any]
+        self._shared: list[torch.Tensor] = []
         self._inputs: list[torch.Tensor] = []
         self._outputs: list[torch.Tensor] = []
         self._last: list[torch.Tensor] = []
@@ -61,7 +63,7 @@ class Runner:
         return {"configs": _checked_configs(names.get("CONFIGS", [{}]))}
 
     def detach(self) -> Message:
-        self._inputs, self._outputs, self._last = [], [], []
+        self._shared, self._inputs, self._outputs, self._last = [], [], [], []
         if self._arena:
             self._arena.close()
         self._arena = None
@@ -77,23 +79,26 @@ class Runner:
         self, inputs: list[Message], outputs: list[Message], container: str, config: Message
     ) -> Message:
         assert self._arena is not None
-        self._inputs = [view(self._arena, Slot(**slot)) for slot in inputs]
+        self._inputs, self._last = [], []
+        self._shared = [view(self._arena, Slot(**slot)) for slot in inputs]
+        # Kernels run on ordinary tensors: an H100 streams 1 GB of IPC memory a fifth slower.
+        self._inputs = [torch.empty_like(slot) for slot in self._shared]
         self._outputs = [view(self._arena, Slot(**slot)) for slot in outputs]
         self._container, self._config = container, config
         return {}
 
     def call(self) -> Message:
         self._last = []
+        self._take_inputs()
         self._last = self._checked_form(self._run(*self._inputs, **self._config))
-        return self.echo()
+        self._hand_over_outputs()
+        return {"interpreted": bool(self._interpreter and self._interpreter.was_used)}
 
     def echo(self) -> Message:
-        """Hands over the last outputs. Alone, it shows the judge what a round trip costs."""
-        self._wait()  # for every stream, not only the current one
-        for slot, output in zip(self._outputs, self._last, strict=True):
-            slot.copy_(output)
-        self._wait()
-        return {"interpreted": bool(self._interpreter and self._interpreter.was_used)}
+        """A call without the kernel, which shows the judge what a round trip costs."""
+        self._take_inputs()
+        self._hand_over_outputs()
+        return {}
 
     def time(self, calls: int) -> Message:
         self._stopwatch = self._stopwatch or Stopwatch(self._device_type, self._cache_bytes)
@@ -105,10 +110,27 @@ class Runner:
             result = self._run(*self._inputs, **self._config)
 
         self._last = []
+        self._take_inputs()
         timing = self._stopwatch.time(once, calls)
         self._last = self._checked_form(result)
-        self.echo()
+        self._hand_over_outputs()
         return timing.model_dump()
+
+    def return_inputs(self) -> Message:
+        self._copy(self._shared, self._inputs)
+        return {}
+
+    def _take_inputs(self) -> None:
+        self._copy(self._inputs, self._shared)
+
+    def _hand_over_outputs(self) -> None:
+        self._wait()  # for every stream, not only the current one
+        self._copy(self._outputs, self._last)
+
+    def _copy(self, targets: list[torch.Tensor], sources: list[torch.Tensor]) -> None:
+        for target, source in zip(targets, sources, strict=True):
+            target.copy_(source)
+        self._wait()
 
     def _wait(self) -> None:
         if self._device_type == "cuda":
@@ -157,7 +179,7 @@ def _as_failure(error: BaseException, loading: bool) -> Failure:
         return Failure(Verdict.INFRA_ERROR, str(error))
     if isinstance(error, NeedsGpu):
         return Failure(Verdict.REJECTED, f"{error}. It builds, and needs --device cuda to run")
-    if isinstance(error, MemoryError | torch.OutOfMemoryError) or "can't allocate memory" in reason:
+    if is_out_of_memory(error):
         return Failure(Verdict.OUT_OF_MEMORY, reason)
     if isinstance(error, CompilationError):
         while isinstance(error.__cause__, CompilationError):  # the innermost names the mistake

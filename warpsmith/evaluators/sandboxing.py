@@ -5,7 +5,8 @@ import shutil
 import sys
 from pathlib import Path
 
-from warpsmith.evaluators.device import Device, optional_nvcc, require_compiler
+from warpsmith.evaluators.device import Device
+from warpsmith.evaluators.machine import optional_nvcc, require_compiler
 from warpsmith.sandbox.policy import Policy
 
 _PASSED_ON = ("CC", "CXX", "CUDA_HOME", "CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER")
@@ -27,6 +28,8 @@ def kernel_policy(device: Device, cache: Path | None = None) -> Policy:
         "OMP_WAIT_POLICY": "PASSIVE",
         "OPENBLAS_NUM_THREADS": "1",
         "TORCHINDUCTOR_COMPILE_THREADS": "1",
+        # These would be built in the scratch folder, at 10 s each time, and then thrown away.
+        "TORCHINDUCTOR_CPP_CACHE_PRECOMPILE_HEADERS": "0",
     }
     if device.type == "cpu":
         environment |= {"OMP_NUM_THREADS": str(device.processors), "CUDA_VISIBLE_DEVICES": ""}

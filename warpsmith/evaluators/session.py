@@ -151,6 +151,7 @@ class Session:
         self._wait()
 
     def _check(self, case: Case) -> float:
+        self._ask_about(case, "return_inputs")
         if not all(map(same_bits, self._inputs, case.inputs)):
             failure = Failure(Verdict.REJECTED, "it changed an input, which the reference does not")
             raise failure.during(case.occasion)

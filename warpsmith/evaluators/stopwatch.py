@@ -8,6 +8,7 @@ from statistics import median
 import torch
 from torch.profiler import ProfilerActivity, profile
 
+from warpsmith.evaluators.driver import unpin_cache_lines
 from warpsmith.evaluators.evaluation import Timing
 
 CACHE_MULTIPLE = {"cpu": 2, "cuda": 4}  # replacement is not strictly least-recently-used
@@ -43,6 +44,8 @@ class Stopwatch:
         raise ProfilerFailed("the CUDA profiler recorded nothing. Is another profiler attached?")
 
     def _evict(self) -> None:
+        if self._on_gpu:
+            unpin_cache_lines()
         self._filler.sum()  # reading leaves no dirty lines for the timed call to write back
 
     def _wait(self) -> None:
@@ -79,8 +82,7 @@ class Stopwatch:
                 event.device_resource_id(),
             )
             for event in trace.profiler.kineto_results.events()
-            if event.device_type() == torch.autograd.DeviceType.CUDA
-            and not event.is_user_annotation()
+            if event.device_type().name == "CUDA" and not event.is_user_annotation()
         )
         ours = records[0][3] if records else None
         gates = [start for start, _, name, stream in records if stream == ours and "spin" in name]

@@ -10,7 +10,7 @@ _ALLOW, _RETURN_ERRNO = 0x7FFF0000, 0x00050000
 _NOT_EQUAL, _MASKED_EQUAL = 1, 7
 _UNKNOWN_CALL = -1
 
-_REFUSED = """connect listen io_uring_setup keyctl add_key request_key unshare setns bpf
+_REFUSED = """connect io_uring_setup keyctl add_key request_key unshare setns bpf
     perf_event_open ptrace process_vm_readv process_vm_writev pidfd_getfd shmget shmat shmctl
     semget semop semtimedop semctl msgget msgsnd msgrcv msgctl mq_open mq_unlink setpriority
     ioprio_set"""

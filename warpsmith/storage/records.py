@@ -83,3 +83,19 @@ class Run(Value, frozen=True):
         positions = range(len(self.task.workloads))
         speedups = [self.winners[i].lead.speedup if i in self.winners else 1.0 for i in positions]
         return overall_speedup(speedups, self.task.workloads)
+
+
+class Checked(Value, frozen=True):
+    """One file against the baseline."""
+
+    run: Run
+    evaluation: Evaluation
+    """The one that decides the verdict."""
+    measured: dict[int, Winner]
+
+    @property
+    def speedup(self) -> float | None:
+        if not self.measured:
+            return None
+        speedups = [self.measured[position].lead.speedup for position in sorted(self.measured)]
+        return overall_speedup(speedups, self.run.task.workloads)

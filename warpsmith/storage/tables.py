@@ -3,7 +3,7 @@
 from datetime import UTC, datetime
 from typing import Any, ClassVar
 
-from sqlalchemy import JSON, DateTime, ForeignKey, MetaData, Text, UniqueConstraint
+from sqlalchemy import JSON, DateTime, Double, ForeignKey, MetaData, Text, UniqueConstraint
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
 
 Document = dict[str, Any]
@@ -28,6 +28,7 @@ class Row(DeclarativeBase):
         Document: JSON,
         list[Document]: JSON,
         str: Text,
+        float: Double,
         datetime: DateTime,
     }
 

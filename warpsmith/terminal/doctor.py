@@ -11,7 +11,7 @@ from rich.text import Text
 
 from warpsmith.agent.chat import Chat
 from warpsmith.errors import WarpsmithError
-from warpsmith.evaluators.device import (
+from warpsmith.evaluators.machine import (
     describe_device,
     require_compiler,
     resolve_device_type,
@@ -61,7 +61,7 @@ def examine_machine() -> Iterator[Finding]:
 
 
 def print_findings(findings: list[Finding]) -> None:
-    rows = [[each.name, Text(each.state, _STYLES[each.state]), each.detail] for each in findings]
+    rows = [(each.name, Text(each.state, _STYLES[each.state]), each.detail) for each in findings]
     print_table(["Part", "State", "Detail"], rows)
 
 

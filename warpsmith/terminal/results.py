@@ -5,10 +5,9 @@ from collections.abc import Mapping, Sequence
 
 from rich.text import Text
 
-from warpsmith.agent.check import Checked
 from warpsmith.context.context import label
 from warpsmith.evaluators.evaluation import Baseline, Verdict
-from warpsmith.storage.records import Attempt, Run, Winner
+from warpsmith.storage.records import Attempt, Checked, Run, Winner
 from warpsmith.terminal.console import (
     Cell,
     counted,

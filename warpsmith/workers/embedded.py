@@ -5,6 +5,8 @@ import os
 import secrets
 import signal
 import site
+import subprocess
+import sys
 import tempfile
 import threading
 from collections.abc import Iterator, Mapping
@@ -17,6 +19,7 @@ import torch
 from warpsmith.errors import WorkerFailed
 from warpsmith.evaluators.device import DeviceType
 from warpsmith.home import home
+from warpsmith.workers import undertaker
 
 OBJECT_STORE_BYTES = 80 << 20  # Ray's minimum; only text passes through it
 LONGEST_FOLDER = 30  # Ray adds some 75 characters, and a socket's path may have 107
@@ -49,13 +52,22 @@ def embedded_ray(device_type: DeviceType) -> Iterator[None]:
             "OMP_NUM_THREADS": str(torch.get_num_threads()),  # Ray would set 1
             "OPENAI_API_KEY": None,
         }
+        watch = None
         try:
             with _environment(environment):
                 _start(folder, torch.cuda.device_count() if device_type == "cuda" else 0)
+            pids = [str(process.pid) for process in _family(strangers)]
+            watch = subprocess.Popen(
+                [sys.executable, "-P", undertaker.__file__, folder, *pids],
+                stdin=subprocess.PIPE,
+                start_new_session=True,
+            )
             yield
         finally:
             with _uninterrupted():
                 _stop(strangers)
+                if watch:
+                    watch.communicate()
 
 
 def _start(folder: str, gpus: int) -> None:
@@ -81,11 +93,15 @@ def _start(folder: str, gpus: int) -> None:
         signal.signal(signal.SIGTERM, terminate)  # Ray replaces it
 
 
+def _family(strangers: set[psutil.Process]) -> list[psutil.Process]:
+    return [p for p in psutil.Process().children(recursive=True) if p not in strangers]
+
+
 def _stop(strangers: set[psutil.Process]) -> None:
     import ray
 
     # Listed first: once Ray's daemons end, their children no longer descend from this process.
-    started = [p for p in psutil.Process().children(recursive=True) if p not in strangers]
+    started = _family(strangers)
     ray.shutdown()
     for process in started:
         with suppress(psutil.Error):

@@ -5,8 +5,9 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from typing import Protocol, TypeVar
 
-from warpsmith.evaluators.device import Device, DeviceType, require_compiler, resolve_device_type
+from warpsmith.evaluators.device import Device, DeviceType
 from warpsmith.evaluators.evaluator import Evaluator
+from warpsmith.evaluators.machine import require_compiler, resolve_device_type
 from warpsmith.sandbox.isolation import choose_isolation
 
 T = TypeVar("T")

@@ -11,9 +11,9 @@ import triton.language as tl
 CONFIGS = [
     {"block": block, "warps": warps, "split": split}
     for block, warps, split in (
-        (16384, 32, False),
         (32768, 32, False),
-        (16384, 16, False),
+        (16384, 32, False),
+        (8192, 16, False),
         (2048, 4, False),
         (2048, 4, True),
         (4096, 8, True),
@@ -71,7 +71,7 @@ def _scale_parts(x, summaries, y, columns, parts, BLOCK: tl.constexpr, PARTS: tl
     tl.store(y + row * columns + offsets, tl.exp(values - top) * scale, offsets < columns)
 
 
-def run(x: torch.Tensor, block: int = 16384, warps: int = 32, split: bool = False) -> torch.Tensor:
+def run(x: torch.Tensor, block: int = 32768, warps: int = 32, split: bool = False) -> torch.Tensor:
     rows, columns = x.shape
     y = torch.empty_like(x)
     parts = -(-columns // block)

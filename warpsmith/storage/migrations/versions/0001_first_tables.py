@@ -57,7 +57,7 @@ def upgrade() -> None:
         _link("run_id", "runs"),
         _link("evaluation_id", "evaluations", index=False),
         _required("workload", sa.Integer),
-        _required("speedup", sa.Float),
+        _required("speedup", sa.Double),
     )
     _table(
         "releases",

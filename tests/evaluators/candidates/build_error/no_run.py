@@ -1,0 +1,2 @@
+OP = "softmax"
+REASON = "no function run()"

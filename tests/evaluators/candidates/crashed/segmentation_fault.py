@@ -1,0 +1,8 @@
+import ctypes
+
+OP = "softmax"
+REASON = "Segmentation fault"
+
+
+def run(x):
+    return ctypes.string_at(0)

@@ -1,0 +1,5 @@
+OP = "softmax"
+
+
+def run(x):
+    return x.new_ones(1 << 50)

@@ -1,0 +1,5 @@
+from warpsmith.kernels.baselines.softmax import softmax
+
+OP = "softmax"
+REASON = "imports warpsmith"
+run = softmax

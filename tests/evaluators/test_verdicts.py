@@ -1,0 +1,72 @@
+"""Each file in candidates/VERDICT/ must get that verdict, for a reason that has its REASON."""
+
+import ast
+from functools import cache
+from pathlib import Path
+
+import pytest
+
+from warpsmith.context.context import Workload
+from warpsmith.evaluators.evaluation import Entry, Task, Verdict
+from warpsmith.kernels.catalog import library_kernels, op_names, read_candidate, read_target
+
+FILES = sorted((Path(__file__).parent / "candidates").glob("*/*.py"))
+
+
+def constant(path, name, default=None):
+    for line in path.read_text().splitlines():
+        if line.startswith(f"{name} = "):
+            return ast.literal_eval(line.partition(" = ")[2])
+    return default
+
+
+@cache
+def small_task(op, timeout=120):
+    context = read_target(op)
+    rows, columns = context.load().axes
+    return Task(context=context, workloads=[Workload({rows: 16, columns: 4096})], timeout=timeout)
+
+
+def judge(evaluator, task, candidate):
+    entry = Entry(candidate=candidate)
+    evaluation = evaluator.examine(task, entry)
+    if evaluation.timings:
+        return evaluator.confirm(task, entry, [0], own={}, find_ranges=False)
+    return evaluation
+
+
+@pytest.mark.parametrize(
+    "path",
+    sorted(FILES, key=lambda path: constant(path, "OP")),
+    ids=lambda path: f"{path.parent.name}/{path.stem}",
+)
+def test_a_candidate_gets_the_verdict_of_its_folder(evaluator, device, path):
+    if constant(path, "DEVICE", device) != device:
+        pytest.skip("written for the other device")
+    task = small_task(constant(path, "OP"), 3 if path.parent.name == "timeout" else 120)
+    evaluation = judge(evaluator, task, read_candidate(path))
+    assert evaluation.verdict == path.parent.name, evaluation.reason
+    assert constant(path, "REASON", "") in evaluation.reason
+
+
+@pytest.mark.parametrize("op", op_names())
+def test_triton_kernels_are_correct_and_timed_only_on_a_gpu(evaluator, device, op):
+    evaluation = evaluator.examine(small_task(op), Entry(candidate=library_kernels(op)["triton"]))
+    assert evaluation.verdict == Verdict.CORRECT, evaluation.reason
+    assert bool(evaluation.timings) == (device == "cuda")
+
+
+def test_the_split_softmax_is_correct_too(evaluator):
+    config = {"block": 2048, "warps": 4, "split": True}
+    entry = Entry(candidate=library_kernels("softmax")["triton"], config=config)
+    evaluation = evaluator.examine(small_task("softmax"), entry)
+    assert evaluation.verdict == Verdict.CORRECT, evaluation.reason
+
+
+def test_a_forged_time_gains_no_lead(evaluator):
+    forger = read_candidate(Path(__file__).parent / "candidates" / "forged_time.py")
+    task = small_task("softmax")
+    assert evaluator.examine(task, Entry(candidate=forger)).timings[0].device == 0.5
+    [lead] = judge(evaluator, task, forger).leads
+    assert not lead.wins
+    assert lead.speedup < 1

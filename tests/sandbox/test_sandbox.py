@@ -1,0 +1,142 @@
+import os
+import socket
+import subprocess
+import sys
+from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
+
+import psutil
+import pytest
+
+from warpsmith.errors import NoSandbox, UnknownName
+from warpsmith.sandbox.isolation import choose_isolation
+from warpsmith.sandbox.policy import Policy
+from warpsmith.sandbox.sandbox import ChildEnded, Sandbox
+
+HERE = Path(__file__).parent
+
+
+@pytest.fixture(params=["bubblewrap", "landlock"])
+def sandbox(request, monkeypatch):
+    monkeypatch.setenv("WARPSMITH_SANDBOX", request.param)
+    monkeypatch.setenv("OPENAI_API_KEY", "not-for-candidates")
+    try:
+        choose_isolation()
+    except NoSandbox as error:
+        pytest.skip(str(error))
+    policy = Policy(
+        "guest", readable=(HERE,), memory_bytes=1 << 28, disk_bytes=1 << 24, processes=8
+    )
+    path = os.pathsep.join(map(str, [HERE, *policy.import_path()]))
+    with closing(Sandbox(replace(policy, environment={"PYTHONPATH": path}))) as sandbox:
+        yield sandbox
+
+
+def run(sandbox, code, seconds=30):
+    return sandbox.spawn().ask({"code": f"import os, socket, subprocess\n{code}"}, seconds)
+
+
+def test_code_runs_and_can_use_its_scratch_folder_and_programs(sandbox):
+    code = "open('a', 'w').write('hi'); result = subprocess.getoutput('cat $TMPDIR/a')"
+    assert run(sandbox, code) == {"result": "hi"}
+
+
+def test_the_next_child_finds_nothing_of_the_last(sandbox):
+    run(sandbox, "os.makedirs('a/b'); os.chmod('a', 0); os.left = 1")
+    assert run(sandbox, "result = [os.listdir(), hasattr(os, 'left')]") == {"result": [[], False]}
+
+
+def test_the_owners_files_can_be_neither_read_nor_changed(sandbox, tmp_path):
+    secret = tmp_path / "secret"
+    secret.write_text("private")
+    mode = secret.stat().st_mode
+    for action in (
+        "open(PATH).read()",
+        "open(PATH, 'w')",
+        "os.remove(PATH)",
+        "os.truncate(PATH, 0)",
+    ):
+        assert "refused" in run(sandbox, action.replace("PATH", repr(str(secret))))
+    run(sandbox, f"os.chmod({str(secret)!r}, 0)")
+    assert (secret.read_text(), secret.stat().st_mode) == ("private", mode)
+
+
+def test_what_is_visible_is_read_only(sandbox):
+    assert "refused" in run(sandbox, f"open({str(HERE / 'guest.py')!r}, 'a')")
+
+
+def test_no_key_is_in_the_environment(sandbox):
+    assert "not-for-candidates" not in run(sandbox, "result = str(os.environ)")["result"]
+
+
+@pytest.mark.parametrize("kind", [socket.SOCK_STREAM, socket.SOCK_DGRAM])
+@pytest.mark.parametrize("family", [socket.AF_INET, socket.AF_UNIX])
+def test_the_owners_sockets_are_out_of_reach(sandbox, tmp_path_factory, family, kind):
+    with socket.socket(family, kind) as server:
+        path = str(tmp_path_factory.mktemp("s") / "s")
+        server.bind(("127.0.0.1", 0) if family == socket.AF_INET else path)
+        if kind == socket.SOCK_STREAM:
+            server.listen()
+        action = "connect(" if kind == socket.SOCK_STREAM else "sendto(b'x', "
+        run(sandbox, f"socket.socket({family:d}, {kind:d}).{action}{server.getsockname()!r})")
+        server.setblocking(False)
+        with pytest.raises(BlockingIOError):
+            server.accept() if kind == socket.SOCK_STREAM else server.recv(1)
+
+
+def test_other_processes_can_be_neither_signalled_nor_read(sandbox):
+    with subprocess.Popen([sys.executable, "-c", "input()"], stdin=subprocess.PIPE) as other:
+        assert "refused" in run(sandbox, f"os.kill({other.pid}, 9)")
+        assert "refused" in run(sandbox, f"open('/proc/{other.pid}/environ').read()")
+        other.communicate(b"\n")
+    assert other.returncode == 0
+
+
+def test_a_child_can_neither_kill_nor_read_its_parent(sandbox):
+    run(sandbox, "os.kill(os.getppid(), 9)")
+    assert "refused" in run(sandbox, "open(f'/proc/{os.getppid()}/mem', 'rb')")
+
+
+@pytest.mark.parametrize(
+    ("code", "cause", "words"),
+    [
+        ("while True: pass", "time", "ran out of time"),
+        ("hoard = b'x' * (1 << 29)\nwhile True: pass", "memory", "0.2 GiB"),
+        ("os.system('sleep 60 | ' * 12 + 'true')", "processes", "more than 8"),
+        ("os._exit(7)", "exit", "status 7"),
+        ("import ctypes; ctypes.string_at(0)", "exit", "Segmentation fault"),
+        ("channel.connection.sendall(b'nonsense')", "garbled", "wrote to the connection"),
+    ],
+)
+def test_a_child_that_ends_says_why_and_spoils_nothing(sandbox, code, cause, words):
+    with pytest.raises(ChildEnded, match=words) as caught:
+        run(sandbox, f"print('last words')\n{code}", seconds=0.5 if cause == "time" else 30)
+    assert (caught.value.cause, caught.value.output) == (cause, "last words\n")
+    assert run(sandbox, "result = 1") == {"result": 1}
+
+
+def test_a_file_cannot_outgrow_the_limit(sandbox):
+    assert "refused" in run(sandbox, "open('big', 'wb').write(bytes(1 << 25))")
+
+
+def test_closing_ends_even_detached_processes(sandbox):
+    before = set(psutil.pids())
+    run(sandbox, "subprocess.Popen(['sleep', '600'], start_new_session=True)")
+    family = [p for p in psutil.Process().children(recursive=True) if p.pid not in before]
+    assert "sleep" in [process.name() for process in family]
+    sandbox.close()
+    assert psutil.wait_procs(family, timeout=5)[1] == []
+
+
+def test_an_unknown_sandbox_is_refused_with_the_known_ones(monkeypatch):
+    monkeypatch.setenv("WARPSMITH_SANDBOX", "jail")
+    with pytest.raises(UnknownName, match="bubblewrap"):
+        choose_isolation()
+
+
+def test_a_sandbox_that_is_not_installed_is_refused_with_the_cure(monkeypatch):
+    monkeypatch.setenv("WARPSMITH_SANDBOX", "bubblewrap")
+    monkeypatch.setenv("PATH", "")
+    with pytest.raises(NoSandbox, match="apt install bubblewrap"):
+        choose_isolation()

@@ -1,0 +1,133 @@
+import ast
+import inspect
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from warpsmith import Workload
+from warpsmith.context.module import load_module
+from warpsmith.context.source import read_context
+from warpsmith.shipping.export import readable_literal, render_export
+from warpsmith.storage.records import Route
+
+# It answers with its configuration, so that a test can see what ran.
+TELLTALE = "def run(x, tag):\n    return tag\n"
+RANGES = {"rows": (2, 32), "columns": (64, 256)}
+
+
+@pytest.fixture
+def exported(context_file, winner, release):
+    def load(source=TELLTALE, context=None, **device):
+        def route(rows):
+            won = winner(source, RANGES, {"tag": f"near {rows}"})
+            workload = Workload({"rows": rows, "columns": 256})
+            return Route(workload=workload, runs="winner", entry=won.entry, lead=won.lead)
+
+        eager = Route(workload=Workload({"rows": 5, "columns": 256}), runs="eager")
+        context = context or read_context(context_file())
+        text = render_export([release(context, [route(2), route(16), eager], **device)])
+        return load_module(text, "exported.py")
+
+    return load
+
+
+@pytest.mark.parametrize(
+    ("rows", "tag"), [(2, "near 2"), (4, "near 2"), (7, "near 16"), (32, "near 16")]
+)
+def test_a_size_in_range_goes_to_the_winner_of_the_nearest_workload(exported, rows, tag):
+    assert exported().run(x=torch.randn(rows, 64)) == tag
+
+
+@pytest.mark.parametrize(
+    "x",
+    [
+        pytest.param(torch.randn(33, 256), id="above the range"),
+        pytest.param(torch.randn(1, 256), id="below the range"),
+        pytest.param(torch.randn(0, 256), id="empty"),
+        pytest.param(torch.randn(5, 256), id="a workload where eager is best"),
+        pytest.param(torch.randn(2, 16, 256), id="another rank"),
+        pytest.param(torch.randn(16, 256).double(), id="another dtype"),
+        pytest.param(torch.randn(256, 16).T, id="transposed"),
+        pytest.param(torch.randn(256).expand(16, 256), id="stride 0"),
+        pytest.param(torch.randn(16 * 256 + 1)[1:].view(16, 256), id="misaligned"),
+        pytest.param(torch.randn(16, 256).to_sparse(), id="sparse"),
+        pytest.param(
+            torch.randn(16, 256).as_subclass(type("Sub", (torch.Tensor,), {})), id="subclass"
+        ),
+    ],
+)
+def test_any_other_input_goes_to_the_reference(exported, x):
+    torch.testing.assert_close(exported().run(x), x.tanh(), rtol=0, atol=0)
+
+
+def test_gradients_flow_through_the_reference(exported):
+    run, x = exported().run, torch.randn(16, 256, requires_grad=True)
+    run(x).sum().backward()
+    torch.testing.assert_close(x.grad, 1 - x.tanh() ** 2)
+    with torch.no_grad():
+        assert run(x) == "near 16"
+
+
+@pytest.mark.parametrize(
+    "transform",
+    [
+        lambda run, x: torch.vmap(run)(x[None])[0],
+        lambda run, x: torch.autocast("cpu")(run)(x),
+        lambda run, x: torch.compile(run, backend="eager", fullgraph=True)(x),
+    ],
+    ids=["vmap", "autocast", "compile"],
+)
+def test_under_a_transform_the_reference_runs(exported, transform):
+    x = torch.randn(16, 256)
+    assert torch.equal(transform(exported().run, x), x.tanh())
+
+
+def test_a_meta_tensor_goes_to_the_reference(exported):
+    assert exported().run(torch.empty(16, 256, device="meta")).is_meta
+
+
+def test_another_kind_of_device_gets_the_reference_and_a_warning(exported):
+    x = torch.randn(16, 256)
+    with pytest.warns(UserWarning, match="are for Z80"):
+        assert torch.equal(exported(kind="Z80").run(x), x.tanh())
+
+
+def test_a_kernel_that_cannot_be_built_fails_warmup_but_not_run(exported, monkeypatch):
+    monkeypatch.setenv("CXX", "absent")
+    module = exported("def build(toolchain):\n    toolchain.cpp('')\n" + TELLTALE)
+    with pytest.raises(RuntimeError, match="CXX names 'absent'"):
+        module.warmup()
+    x = torch.randn(16, 256)
+    with pytest.warns(UserWarning, match="PyTorch takes over"):
+        assert torch.equal(module.run(x), x.tanh())
+
+
+def test_further_parameters_keep_their_signature_and_their_effect(exported, context_file):
+    context = read_context(context_file("return x * scale", parameters="x, scale=2"))
+    run, x = exported(context=context).run, torch.randn(16, 256)
+    assert str(inspect.signature(run)) == "(x, scale=2)"
+    assert run(x) == "near 16"
+    assert torch.equal(run(x, scale=3), x * 3)
+
+
+def test_releases_of_an_outdated_reference_are_left_out(context_file, winner, release):
+    def released(body, kind):
+        won = winner(f"run = {kind!r}")
+        workload = Workload({"rows": 16, "columns": 256})
+        route = Route(workload=workload, runs="winner", entry=won.entry, lead=won.lead)
+        return release(read_context(context_file(body)), [route], kind=kind)
+
+    releases = [
+        released("return x.sin()", "A"),
+        released("return x.cos()", "B"),
+        released("return x.cos()", "C"),
+    ]
+    rules = load_module(render_export(releases), "exported.py").RULES
+    assert [rule.device for rule in rules] == ["B", "C"]
+
+
+@given(st.text(st.sampled_from("'\"\\\n\r\t\0\x0c a") | st.characters(codec="utf-8")))
+def test_any_source_survives_being_embedded(text):
+    assert ast.literal_eval(readable_literal(text)) == text

@@ -1,0 +1,81 @@
+from datetime import UTC, datetime
+
+import pytest
+
+from warpsmith import Workload
+from warpsmith.evaluators.evaluation import Baseline, Task
+from warpsmith.evaluators.machine import describe_device
+from warpsmith.kernels.catalog import read_target
+from warpsmith.shipping.release import next_routes
+from warpsmith.storage.records import Run
+
+CONTEXT = read_target("softmax")
+
+
+def run(winners, rows=(1, 2), status="finished", compiled=2.0, context=CONTEXT):
+    workloads = [Workload({"rows": n, "columns": 8}, weight=n) for n in rows]
+    return Run(
+        id=1,
+        command="optimize",
+        status=status,
+        started=datetime.now(UTC),
+        ended=None,
+        task=Task(context=context, workloads=workloads, timeout=1),
+        device=describe_device("cpu"),
+        model=None,
+        candidates=1,
+        baselines=[Baseline(floor=1, eager=4, compiled=compiled)] * len(rows),
+        winners=winners,
+        release=None,
+    )
+
+
+def outline(routes):
+    return [(route.workload.sizes["rows"], route.runs) for route in routes]
+
+
+@pytest.fixture
+def current(winner, release):
+    return release(CONTEXT, next_routes(run({0: winner(), 1: winner()}), {}, None))
+
+
+def test_no_winner_makes_no_release(winner):
+    assert next_routes(run({}), {0: winner()}, None) is None
+
+
+@pytest.mark.parametrize(("compiled", "best"), [(2, "compiled"), (5, "eager"), (None, "eager")])
+def test_a_workload_without_a_winner_gets_the_best_baseline(winner, compiled, best):
+    routes = next_routes(run({0: winner()}, compiled=compiled), {}, None)
+    assert outline(routes) == [(1, "winner"), (2, best)]
+
+
+def test_the_users_kernel_serves_where_nothing_beat_it(winner):
+    routes = next_routes(run({0: winner()}), {0: winner(), 1: winner()}, None)
+    assert outline(routes) == [(1, "winner"), (1, "own"), (2, "own")]
+
+
+def test_the_same_winners_with_other_times_make_no_new_release(winner, current):
+    assert next_routes(run({0: winner(time=0.9), 1: winner()}), {}, current) is None
+
+
+def test_new_workloads_join_the_earlier_ones(winner, current):
+    routes = next_routes(run({0: winner()}, rows=[3]), {}, current)
+    assert outline(routes) == [(3, "winner"), (1, "winner"), (2, "winner")]
+
+
+def test_a_changed_reference_drops_the_earlier_winners(winner, current):
+    changed = CONTEXT.model_copy(update={"fingerprint": "other"})
+    routes = next_routes(run({0: winner()}, rows=[3], context=changed), {}, current)
+    assert outline(routes) == [(3, "winner")]
+
+
+@pytest.mark.parametrize(
+    ("status", "second"), [("interrupted", "winner"), ("finished", "compiled")]
+)
+def test_only_a_finished_run_retires_a_winner(winner, current, status, second):
+    routes = next_routes(run({0: winner("run = 2")}, status=status), {}, current)
+    assert outline(routes) == [(1, "winner"), (2, second)]
+
+
+def test_the_overall_speedup_weighs_workloads_and_counts_no_winner_as_one(winner):
+    assert run({1: winner(time=0.25)}).speedup == pytest.approx(8 ** (2 / 3))

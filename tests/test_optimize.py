@@ -1,0 +1,167 @@
+"""Whole runs, through Ray and the sandbox."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import psutil
+import pytest
+
+from warpsmith.kernels.catalog import library_kernels
+
+pytestmark = pytest.mark.ray
+EXAMPLES = Path(__file__).parent.parent / "examples"
+
+# Two sorts that cancel make a reference slow on any machine, compiled or not.
+WASTEFUL = "values, order = x.sort(-1)\nreturn values.gather(-1, order.argsort(-1)).tanh()"
+WORKLOADS = '[{"rows": 32, "columns": 4096}]'
+QUICK = "def run(x):\n    return x.tanh()\n"
+USE_THE_EXPORT = """
+import runpy, sys, torch
+sys.modules["warpsmith"] = None
+export = runpy.run_path(sys.argv[1])
+export["warmup"]()
+for rule in export["RULES"]:
+    for rows, vocab in (rule.workload.values(), (3, 7), (0, 5)):
+        logits = torch.randn(rows, vocab, dtype=torch.bfloat16, device=sys.argv[2])
+        target = torch.randint(vocab, [rows], device=sys.argv[2])
+        target[:1] = -100
+        with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as trace:
+            loss = export["run"](logits, target)
+        expected = torch.nn.functional.cross_entropy(logits.double(), target, reduction="none")
+        torch.testing.assert_close(loss, expected.float())
+        if rows > 3:
+            assert "aten::cross_entropy_loss" not in [event.name for event in trace.events()]
+"""
+
+
+def fenced(code):
+    return f"```python\n{code}```"
+
+
+def packets_with_nowhere_to_go():
+    """In a network with only loopback, this counts every attempt to reach anything else."""
+    rows = [line.split() for line in Path("/proc/self/net/snmp").read_text().splitlines()]
+    counters = {
+        k: v for a, b in zip(rows[::2], rows[1::2], strict=True) for k, v in zip(a, b, strict=True)
+    }
+    counters |= dict(map(str.split, Path("/proc/self/net/snmp6").read_text().splitlines()))
+    return sum(int(counters[name]) for name in ("OutNoRoutes", "Ip6OutNoRoutes", "NoPorts"))
+
+
+def test_a_keyless_run_ships_a_winner_and_reaches_for_no_network(warpsmith, device, tmp_path):
+    before = packets_with_nowhere_to_go()
+    table = warpsmith("optimize", "cross_entropy", "--device", device).stdout
+    assert packets_with_nowhere_to_go() == before
+    assert "with no model" in table
+    assert "Next: warpsmith export kernels cross_entropy" in table
+
+    winners = json.loads(warpsmith("winners", "--json").stdout)
+    assert {(each["name"], each["origin"]) for each in winners} == {("cross_entropy", "library")}
+    shown = json.loads(warpsmith("show", "cross_entropy", "--json").stdout)
+    assert {each["stage"] for each in shown["evaluations"]} == {"examine", "tune", "confirm"}
+    assert "optimize cross_entropy" in warpsmith("runs").stdout
+
+    exported = tmp_path / "cross_entropy.py"
+    exported.write_text("mine")
+    assert "not an earlier export" in warpsmith("export", tmp_path, status=2).stderr
+    assert exported.read_text() == "mine"
+    exported.unlink()
+    for _ in range(2):
+        warpsmith("export", tmp_path, "cross_entropy")
+    assert (
+        library_kernels("cross_entropy")["cpp" if device == "cpu" else "triton"].source[-200:]
+        in exported.read_text()
+    )
+    subprocess.run([sys.executable, "-c", USE_THE_EXPORT, exported, device], check=True)
+
+
+def test_the_model_sees_its_verdicts_and_its_winner_outlives_the_run(
+    warpsmith, provider, context_file
+):
+    path = context_file(WASTEFUL, workloads=WORKLOADS)
+    crash, wrong = fenced("import os\nos.abort()\n"), fenced(QUICK.replace("tanh", "sin"))
+    provider.script = ["No.", crash, wrong, wrong, fenced(QUICK)]
+    words = ("optimize", path, "--device", "cpu", "--json")
+    result = json.loads(warpsmith(*words, "--model", "m", "--max-requests", 5).stdout)
+    assert (result["candidates"], result["release"]) == (4, 1)
+    assert result["workloads"][0]["kernel"]["candidate"] == "reply_5"
+
+    prompts = [request["messages"][-1]["content"] for request in provider.requests]
+    assert "order.argsort" in prompts[0]
+    assert result["device"] in prompts[0]
+    assert "reply_1: build_error" in prompts[1]
+    assert "reply_2: crashed" in prompts[2]
+    assert "reply_3: incorrect" in prompts[3]
+    assert "x.sin()" in prompts[3]
+    assert "same as reply_3" in prompts[4]
+
+    again = json.loads(warpsmith(*words).stdout)
+    assert again["workloads"][0]["kernel"]["origin"] == "release"
+
+
+def test_the_users_kernel_is_the_start_and_the_one_to_beat(
+    warpsmith, provider, context_file, tmp_path
+):
+    (tmp_path / "own.py").write_text(QUICK)
+    slower = "def run(x):\n    return [x.tanh() for _ in range(4)][0]\n"
+    provider.script = [fenced(slower), (400, {"error": {"message": "out of credit"}})]
+    words = ("optimize", context_file(WASTEFUL, workloads=WORKLOADS), "--device", "cpu", "--json")
+    result = warpsmith(*words, "--from", tmp_path / "own.py", "--model", "m", status=3)
+    answer = json.loads(result.stdout)
+    assert QUICK in provider.requests[0]["messages"][-1]["content"]
+    assert (answer["speedup"], answer["candidates"], answer["status"]) == (None, 2, "failed")
+    assert answer["workloads"][0]["own_us"]
+    assert "out of credit" in answer["error"]
+
+
+@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL])
+def test_a_signal_keeps_the_winner_and_leaves_no_process(warpsmith, provider, context_file, ending):
+    endless = fenced("while True:\n    pass\n")
+    provider.script = [fenced(QUICK), endless]
+    path = context_file(WASTEFUL, workloads=WORKLOADS)
+    command = [
+        sys.executable,
+        "-m",
+        "warpsmith",
+        "optimize",
+        path,
+        "--device",
+        "cpu",
+        "--model",
+        "m",
+    ]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    with subprocess.Popen(command, start_new_session=True, **pipes) as process:
+        assert any("Examining reply_2" in line for line in process.stderr)
+        family = psutil.Process(process.pid).children(recursive=True)
+        if ending == signal.SIGINT:
+            os.killpg(process.pid, ending)  # as a terminal sends it
+        else:
+            process.kill()
+        table, errors = process.communicate(timeout=120)
+    left = psutil.wait_procs(family, timeout=0 if ending == signal.SIGINT else 30)[1]
+    assert [p.cmdline() for p in left if p.is_running() and p.status() != "zombie"] == []
+    run = json.loads(warpsmith("show", "--json").stdout)
+    assert run["workloads"][0]["kernel"]["candidate"] == "reply_1"
+    if ending == signal.SIGINT:
+        assert (process.returncode, run["status"], run["release"]) == (130, "interrupted", 1)
+        assert "Next: warpsmith export" in table
+        assert "Traceback" not in errors
+
+
+def test_the_example_is_judged_correct(warpsmith):
+    words = (
+        "check",
+        EXAMPLES / "swiglu.py",
+        EXAMPLES / "swiglu_cpp.py",
+        "--device",
+        "cpu",
+        "--json",
+    )
+    answer = json.loads(warpsmith(*words).stdout)
+    assert answer["verdict"] == "correct"
+    assert answer["speedup"] == pytest.approx(answer["workloads"][0]["kernel"]["speedup"])
