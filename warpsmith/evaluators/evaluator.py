@@ -128,6 +128,7 @@ class Evaluator:
                 contender = _seated(self._seat, entry, task)
                 found |= {"config": contender.config, "configs": contender.session.configs}
                 found |= {"verdict": Verdict.CORRECT, **judge(exam, contender)}
+                self._seat.keep_builds()
         except Failure as failure:
             found |= {"verdict": failure.verdict, "reason": failure.reason}
         except InvalidTask as error:

@@ -18,8 +18,10 @@ T_99 = 3.0  # Student's t for 7 degrees of freedom, one-sided
 CLOCKED_CALLS = 24
 CHECKED_CALLS = 4  # to move the median, half of the calls must cheat; all four miss that in 4%
 CLOCK_RANK = 5  # of 24 samples, the sixth smallest is under their median with 99.7% confidence
-# The clock also counts Python and the waking of a process, which the profiler does not.
+# The clock also counts Python in a process that has just woken, which the profiler does not. That
+# is 100 to 400 microseconds, by the host, so the baseline's own excess is added to the slack.
 CLOCK_SLACK_MICROSECONDS = 150
+CLOCK_SLACK_EXCESSES = 2
 CLOCK_SLACK_SHARE = 0.25
 
 
@@ -41,12 +43,15 @@ def measure_lead(
     lower_bound = math.exp(fmean(ratios) - T_99 * stdev(ratios) / math.sqrt(ROUNDS))
     time = medians["finalist"]
 
-    costs, gains = _clocked(exam, case, finalist, rivals[best], rivals["eager"])
+    costs = _clocked(exam, case, {**rivals, "finalist": finalist})
+    excess = max(median(costs[name]) - medians[name] for name in rivals if name != "own")
+    slack = CLOCK_SLACK_MICROSECONDS + CLOCK_SLACK_EXCESSES * max(0.0, excess)
+    gains = [b - f for b, f in zip(costs[best], costs["finalist"], strict=True)]
     least_gain = sorted(gains)[CLOCK_RANK]
-    if sorted(costs)[CLOCK_RANK] > time * (1 + CLOCK_SLACK_SHARE) + CLOCK_SLACK_MICROSECONDS:
+    if sorted(costs["finalist"])[CLOCK_RANK] > time * (1 + CLOCK_SLACK_SHARE) + slack:
         # The claim is refuted, so the clock's figures stand in its place.
-        time = max(time, median(costs))
-        lower_bound = min(lower_bound, baseline.best / time, 1 + least_gain / time)
+        time = median(costs["finalist"])
+        lower_bound = min(lower_bound, 1 + least_gain / time)
     resolved = least_gain > 0 and baseline.best - time > CLOCK_SLACK_MICROSECONDS / 2
     return Lead(
         workload=workload,
@@ -67,25 +72,28 @@ def _in_turns(case: Case, contenders: Mapping[str, Contender]) -> dict[str, list
     return times
 
 
-def _clocked(
-    exam: Exam, case: Case, finalist: Contender, rival: Contender, trusted: Contender
-) -> tuple[list[float], list[float]]:
-    """For each of many fresh inputs, what the finalist's call cost, and what it gained."""
-    for contender in (trusted, rival, finalist):
+def _clocked(exam: Exam, case: Case, contenders: Mapping[str, Contender]) -> dict[str, list[float]]:
+    """What each one's call cost on each of many fresh inputs, beyond an idle round trip."""
+    for contender in contenders.values():
         contender.session.verify(case, contender.config)
     kept = [torch.empty(e.shape, dtype=e.dtype, device=e.truth.device) for e in case.expected]
     checked = secrets.SystemRandom().sample(range(CLOCKED_CALLS), CHECKED_CALLS)
-    costs, gains = [], []
+    costs: dict[str, list[float]] = {name: [] for name in contenders}
     for number in range(CLOCKED_CALLS):
         inputs = draw_inputs(exam.context, case.sizes, TYPICAL, exam.generator)
-        theirs = rival.session.clock(case, inputs, kept)
-        round_trip = trusted.session.clock(case, inputs, kept, idle=True)
-        ours = finalist.session.clock(case, inputs, kept)
-        costs.append(ours - round_trip)
-        gains.append(theirs - ours)
-        if number in checked:
-            _check(exam, case, inputs, kept)
-    return costs, gains
+        # Eager and compiled share a process, so the finalist goes between them: each call then
+        # finds its process as cold as the finalist does.
+        for name in sorted(contenders, key=lambda name: (name != "eager", name != "finalist")):
+            session = contenders[name].session
+            costs[name].append(session.clock(case, inputs, kept, contenders[name].config))
+            if name == "finalist":
+                outputs = [x.clone() for x in kept] if number in checked else []
+        round_trip = contenders["eager"].session.clock(case, inputs, kept, config=None)
+        for samples in costs.values():
+            samples[-1] -= round_trip
+        if outputs:
+            _check(exam, case, inputs, outputs)
+    return costs
 
 
 def _check(

@@ -14,6 +14,7 @@ from triton.runtime.errors import OutOfResources, PTXASError
 from warpsmith.context.module import load_module
 from warpsmith.context.text import failing_line, summary
 from warpsmith.evaluators.arena import Arena, CudaArena, HostArena, Slot, view
+from warpsmith.evaluators.builds import pack_builds, unpack_builds
 from warpsmith.evaluators.evaluation import Failure, Verdict
 from warpsmith.evaluators.interpreter import Interpreter
 from warpsmith.evaluators.memory import is_out_of_memory
@@ -53,7 +54,8 @@ class Runner:
             sys.modules[name] = None  # type: ignore[assignment]
         return {}
 
-    def load(self, source: str) -> Message:
+    def load(self, source: str, builds: str) -> Message:
+        unpack_builds(builds)
         names = vars(load_module(source, FILENAME))
         if not callable(names.get("run")):
             raise Failure(Verdict.BUILD_ERROR, "the file defines no function run()")
@@ -61,6 +63,9 @@ class Runner:
             names["build"](self._toolchain)
         self._run = names["run"]
         return {"configs": _checked_configs(names.get("CONFIGS", [{}]))}
+
+    def builds(self) -> Message:
+        return {"builds": pack_builds()}
 
     def detach(self) -> Message:
         self._shared, self._inputs, self._outputs, self._last = [], [], [], []
@@ -75,22 +80,20 @@ class Runner:
         )
         return {}
 
-    def bind(
-        self, inputs: list[Message], outputs: list[Message], container: str, config: Message
-    ) -> Message:
+    def bind(self, inputs: list[Message], outputs: list[Message], container: str) -> Message:
         assert self._arena is not None
         self._inputs, self._last = [], []
         self._shared = [view(self._arena, Slot(**slot)) for slot in inputs]
         # Kernels run on ordinary tensors: an H100 streams 1 GB of IPC memory a fifth slower.
         self._inputs = [torch.empty_like(slot) for slot in self._shared]
         self._outputs = [view(self._arena, Slot(**slot)) for slot in outputs]
-        self._container, self._config = container, config
+        self._container = container
         return {}
 
-    def call(self) -> Message:
+    def call(self, config: Message) -> Message:
         self._last = []
         self._take_inputs()
-        self._last = self._checked_form(self._run(*self._inputs, **self._config))
+        self._last = self._checked_form(self._run(*self._inputs, **config))
         self._hand_over_outputs()
         return {"interpreted": bool(self._interpreter and self._interpreter.was_used)}
 
@@ -100,14 +103,14 @@ class Runner:
         self._hand_over_outputs()
         return {}
 
-    def time(self, calls: int) -> Message:
+    def time(self, config: Message, calls: int) -> Message:
         self._stopwatch = self._stopwatch or Stopwatch(self._device_type, self._cache_bytes)
         result: Any = None
 
         def once() -> None:
             nonlocal result
             result = None  # frees the last output first, as a caller in a loop would
-            result = self._run(*self._inputs, **self._config)
+            result = self._run(*self._inputs, **config)
 
         self._last = []
         self._take_inputs()

@@ -6,12 +6,15 @@ from warpsmith.kernels.candidate import Candidate
 from warpsmith.sandbox.policy import Policy
 from warpsmith.sandbox.sandbox import Sandbox
 
+KEPT_BUILDS = 8
+
 
 class Seat:
     def __init__(self, device: Device, policy: Policy) -> None:
         self._device = device
         self._sandbox = Sandbox(policy)
         self._session: Session | None = None
+        self._builds: dict[str, str] = {}
 
     def wait_until_loaded(self) -> None:
         if not self._sandbox.alive:
@@ -29,8 +32,16 @@ class Seat:
         self.wait_until_loaded()
         self._session = session = Session(self._sandbox, self._device, candidate)
         session.allow(seconds)
-        session.load()
+        session.load(self._builds.get(candidate.digest, ""))
         return session
+
+    def keep_builds(self) -> None:
+        """Spares the seated candidate's next process the compiling that this one did."""
+        if self._session and self._session.alive:
+            digest = self._session.candidate.digest
+            self._builds.pop(digest, None)
+            self._builds[digest] = self._session.builds()
+            self._builds = dict(list(self._builds.items())[-KEPT_BUILDS:])
 
     def vacate(self) -> None:
         session, self._session = self._session, None

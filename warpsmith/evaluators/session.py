@@ -60,24 +60,27 @@ class Session:
         """Sets how long the candidate may take from now on. The judge's own work is not counted."""
         self._allowed = self._seconds_left = seconds
 
-    def load(self) -> None:
-        reply = self._ask("load", source=self.candidate.source)
+    def load(self, builds: str) -> None:
+        reply = self._ask("load", source=self.candidate.source, builds=builds)
         try:
             self.configs = _CONFIGS.validate_python(reply.get("configs")) or ({},)
         except ValidationError:
             raise Failure(Verdict.REJECTED, _FORGED) from None
 
+    def builds(self) -> str:
+        return str(self._ask("builds").get("builds", ""))
+
     def verify(self, case: Case, config: Config) -> float:
         """Runs the case once, and gives the error as a share of the tolerance."""
-        self._bind(case, config)
+        self._bind(case)
         self._fill(case.inputs)
-        self.interpreted = self._ask_about(case, "call").get("interpreted") is True
+        self.interpreted = self._ask_about(case, "call", config=config).get("interpreted") is True
         return self._check(case)
 
     def time(self, case: Case, config: Config, calls: int, check: bool = True) -> Timing:
-        self._bind(case, config)
+        self._bind(case)
         self._fill(case.inputs)
-        reply = self._ask_about(case, "time", calls=calls)
+        reply = self._ask_about(case, "time", config=config, calls=calls)
         if check:
             self._check(case)
         times = [reply.get("device"), reply.get("wall")]
@@ -90,17 +93,21 @@ class Session:
         case: Case,
         inputs: Sequence[torch.Tensor],
         into: Sequence[torch.Tensor],
-        idle: bool = False,
+        config: Config | None,
     ) -> float:
         """One call of the case that ran last, on new inputs, by the judge's own clock.
 
         The clock runs from before the inputs can be seen until after the outputs are copied
-        `into` the judge's memory, so no work can be done outside it.
+        `into` the judge's memory, so no work can be done outside it. Without a configuration,
+        it is the same round trip with no kernel.
         """
         self._wait()
         start = time.perf_counter_ns()
         self._fill(inputs, spoil_outputs=False)
-        self._ask_about(case, "echo" if idle else "call")
+        if config is None:
+            self._ask_about(case, "echo")
+        else:
+            self._ask_about(case, "call", config=config)
         for kept, output in zip(into, self._outputs, strict=True):
             kept.copy_(output)
         self._wait()
@@ -112,7 +119,7 @@ class Session:
         finally:
             self._release_arena()
 
-    def _bind(self, case: Case, config: Config) -> None:
+    def _bind(self, case: Case) -> None:
         forms = [(x.shape, x.dtype) for x in case.inputs]
         forms += [(expected.shape, expected.dtype) for expected in case.expected]
         slots, end = [], 0
@@ -134,7 +141,6 @@ class Session:
             inputs=places[:count],
             outputs=places[count:],
             container=case.container,
-            config=config,
         )
 
     def _release_arena(self) -> None:
