@@ -1,6 +1,6 @@
 """What a candidate compiled, carried from one of its processes to the next.
 
-Only sandboxed processes pack and unpack it. To the judge it is text, and no other candidate gets it.
+Only sandboxed processes pack and unpack it. To the judge it is text, for that candidate alone.
 """
 
 import base64
