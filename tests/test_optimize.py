@@ -57,7 +57,7 @@ def test_a_keyless_run_ships_a_winner_and_reaches_for_no_network(warpsmith, devi
     table = warpsmith("optimize", "cross_entropy", "--device", device).stdout
     assert packets_with_nowhere_to_go() == before
     assert "with no model" in table
-    assert "Next: warpsmith export kernels cross_entropy" in table
+    assert "Next: warpsmith export fast_ops cross_entropy" in table
 
     winners = json.loads(warpsmith("winners", "--json").stdout)
     assert {(each["name"], each["origin"]) for each in winners} == {("cross_entropy", "library")}
@@ -101,6 +101,9 @@ def test_the_model_sees_its_verdicts_and_its_winner_outlives_the_run(
 
     again = json.loads(warpsmith(*words).stdout)
     assert again["workloads"][0]["kernel"]["origin"] == "release"
+
+    path.write_text(path.read_text().replace("tanh", "sin"))
+    assert "has changed" in warpsmith("export", path.parent / "out", path, status=2).stderr
 
 
 def test_the_users_kernel_is_the_start_and_the_one_to_beat(
@@ -165,3 +168,17 @@ def test_the_example_is_judged_correct(warpsmith):
     answer = json.loads(warpsmith(*words).stdout)
     assert answer["verdict"] == "correct"
     assert answer["speedup"] == pytest.approx(answer["workloads"][0]["kernel"]["speedup"])
+
+
+def test_a_faster_configuration_that_fails_its_confirmation_is_dropped(warpsmith, context_file):
+    path = context_file(WASTEFUL, workloads=WORKLOADS)
+    path.with_name("k.py").write_text(
+        "CONFIGS = [{'repeats': 20}, {'repeats': 1}]\n"
+        "def run(x, repeats):\n"
+        "    assert repeats > 1 or x.shape[1] % 64 == 0\n"
+        "    return [x.tanh() for _ in range(repeats)][0]\n"
+    )
+    words = ("check", path, path.with_name("k.py"), "--device", "cpu", "--json")
+    assert json.loads(warpsmith(*words).stdout)["workloads"][0]["kernel"]["config"] == {
+        "repeats": 20
+    }

@@ -104,7 +104,7 @@ def optimize(
             print_json({**results.run_json(run), **({"error": str(error)} if error else {})})
         elif run.baselines:
             results.print_run(run)
-            results.print_next_command(run, target)
+            results.print_next_command(run, target, own)
     with _reported(as_json=False):
         if error:
             raise error

@@ -35,3 +35,11 @@ def test_the_rest_of_the_file_is_left_out():
     source = reference_source(FILE, "reference")
     assert [word for word in ("warpsmith", "json", "UNUSED", "print") if word in source] == []
     assert "# rounds down" in source
+
+
+def test_seeding_and_filling_calls_are_kept():
+    text = "import random\nrandom.seed(1)\nT = [*range(9)]\nrandom.shuffle(T)\ndef f(): return T"
+    whole, cut = {}, {}
+    exec(text, whole)
+    exec(reference_source(text, "f"), cut)
+    assert cut["f"]() == whole["f"]() != [*range(9)]

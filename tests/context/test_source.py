@@ -24,6 +24,7 @@ X = '"x": Tensor("rows", "columns", dtype=torch.float32)'
             {"inputs": '{"x": Tensor("rows", dtype=torch.int32, values=Integers(0, "row"))}'},
             "Did you mean rows",
         ),
+        ({"inputs": '{"x": Tensor("rows", dtype=torch.half, special=["-inf"])}'}, "special must"),
         ({"workloads": "[]"}, "one or more"),
         ({"workloads": '{"rows": 1, "columns": 2}'}, "must be a list"),
         ({"workloads": '[{"rows": 1}]'}, "needs a size for 'columns'"),
@@ -97,3 +98,9 @@ def test_a_context_travels_as_json_without_its_file(context_file):
 def test_what_a_context_prints_stays_off_standard_output(context_file, capsys):
     read_context(context_file(more="hints=str(print('hello'))"))
     assert capsys.readouterr() == ("", "hello\n")
+
+
+def test_a_reference_may_have_decorators(context_file):
+    path = context_file()
+    path.write_text(path.read_text().replace("def reference", "@torch.no_grad()\ndef reference"))
+    assert "@torch.no_grad()" in read_context(path).reference

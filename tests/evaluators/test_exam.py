@@ -58,3 +58,10 @@ def test_the_truth_promotes_the_casts_inside_a_reference():
         return total
 
     assert in_fp64(reference, [torch.ones(1, dtype=torch.bfloat16)]).item() == 1 / 3
+
+
+def test_sizes_at_which_no_input_is_valid_are_not_asked_for(context_file):
+    inputs = '{"x": Tensor("rows", "columns", dtype=torch.int64, values=Integers(1, "columns"))}'
+    exam = exam_of(context_file("return x * 3", inputs))
+    assert exam.probes
+    assert all(case.sizes["columns"] > 1 for case in exam.probes)

@@ -68,3 +68,10 @@ def test_arguments_arrive_as_pointers_int64_and_double():
     y = torch.zeros(1, dtype=torch.float64)
     Toolchain({}).cpp(source).f(y, 1 << 40, 0.25)
     assert y.item() == (1 << 40) + 0.25
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32])
+def test_a_row_may_be_masked_with_the_lowest_finite_number(agree, dtype):
+    x = torch.randn(2, 4096, dtype=dtype)
+    x[0], x[1, 5:] = torch.finfo(dtype).min, torch.finfo(dtype).min
+    agree(x)

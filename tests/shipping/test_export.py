@@ -131,3 +131,13 @@ def test_releases_of_an_outdated_reference_are_left_out(context_file, winner, re
 @given(st.text(st.sampled_from("'\"\\\n\r\t\0\x0c a") | st.characters(codec="utf-8")))
 def test_any_source_survives_being_embedded(text):
     assert ast.literal_eval(readable_literal(text)) == text
+
+
+def test_warmup_passes_only_values_that_the_context_allows(exported, context_file):
+    inputs = '{"x": Tensor("rows", "columns", dtype=torch.int64, values=Integers(3, 9))}'
+    source = (
+        "seen = set()\ndef run(x, tag):\n    seen.update(x.unique().tolist())\n    return seen\n"
+    )
+    module = exported(source, read_context(context_file("return x + 1", inputs)))
+    module.warmup()
+    assert module.run(torch.full((2, 64), 8)) == {3, 8}

@@ -3,21 +3,21 @@ from datetime import UTC, datetime
 import pytest
 
 from warpsmith import Workload
-from warpsmith.evaluators.evaluation import Baseline, Task
+from warpsmith.evaluators.evaluation import Baseline, Evaluation, Task, Timing
 from warpsmith.evaluators.machine import describe_device
 from warpsmith.kernels.catalog import read_target
 from warpsmith.shipping.release import next_routes
-from warpsmith.storage.records import Run
+from warpsmith.storage.records import Attempt, Run
 
 CONTEXT = read_target("softmax")
 
 
-def run(winners, rows=(1, 2), status="finished", compiled=2.0, context=CONTEXT):
+def run(winners, rows=(1, 2), compiled=2.0, context=CONTEXT):
     workloads = [Workload({"rows": n, "columns": 8}, weight=n) for n in rows]
     return Run(
         id=1,
         command="optimize",
-        status=status,
+        status="finished",
         started=datetime.now(UTC),
         ended=None,
         task=Task(context=context, workloads=workloads, timeout=1),
@@ -36,45 +36,64 @@ def outline(routes):
 
 @pytest.fixture
 def current(winner, release):
-    return release(CONTEXT, next_routes(run({0: winner(), 1: winner()}), {}, None))
+    return release(CONTEXT, next_routes(run({0: winner(), 1: winner()}), [], {}, None))
 
 
-def test_no_winner_makes_no_release(winner):
-    assert next_routes(run({}), {0: winner()}, None) is None
+def test_no_winner_makes_no_release():
+    assert next_routes(run({}), [], {}, None) is None
 
 
 @pytest.mark.parametrize(("compiled", "best"), [(2, "compiled"), (5, "eager"), (None, "eager")])
 def test_a_workload_without_a_winner_gets_the_best_baseline(winner, compiled, best):
-    routes = next_routes(run({0: winner()}, compiled=compiled), {}, None)
+    routes = next_routes(run({0: winner()}, compiled=compiled), [], {}, None)
     assert outline(routes) == [(1, "winner"), (2, best)]
 
 
 def test_the_users_kernel_serves_where_nothing_beat_it(winner):
-    routes = next_routes(run({0: winner()}), {0: winner(), 1: winner()}, None)
+    routes = next_routes(run({0: winner()}), [], {0: winner(), 1: winner()}, None)
     assert outline(routes) == [(1, "winner"), (1, "own"), (2, "own")]
 
 
 def test_the_same_winners_with_other_times_make_no_new_release(winner, current):
-    assert next_routes(run({0: winner(time=0.9), 1: winner()}), {}, current) is None
+    assert next_routes(run({0: winner(time=0.9), 1: winner()}), [], {}, current) is None
 
 
 def test_new_workloads_join_the_earlier_ones(winner, current):
-    routes = next_routes(run({0: winner()}, rows=[3]), {}, current)
+    routes = next_routes(run({0: winner()}, rows=[3]), [], {}, current)
     assert outline(routes) == [(3, "winner"), (1, "winner"), (2, "winner")]
 
 
 def test_a_changed_reference_drops_the_earlier_winners(winner, current):
     changed = CONTEXT.model_copy(update={"fingerprint": "other"})
-    routes = next_routes(run({0: winner()}, rows=[3], context=changed), {}, current)
+    routes = next_routes(run({0: winner()}, rows=[3], context=changed), [], {}, current)
     assert outline(routes) == [(3, "winner")]
 
 
 @pytest.mark.parametrize(
-    ("status", "second"), [("interrupted", "winner"), ("finished", "compiled")]
+    ("verdict", "time", "outcome"),
+    [
+        ("infra_error", None, None),
+        ("timeout", None, None),
+        ("correct", 1.9, None),
+        ("correct", 2.1, [(1, "compiled"), (2, "compiled")]),
+        ("incorrect", None, [(1, "compiled"), (2, "compiled")]),
+    ],
 )
-def test_only_a_finished_run_retires_a_winner(winner, current, status, second):
-    routes = next_routes(run({0: winner("run = 2")}, status=status), {}, current)
-    assert outline(routes) == [(1, "winner"), (2, second)]
+def test_a_winner_leaves_only_when_it_is_wrong_or_slower(winner, current, verdict, time, outcome):
+    timings = [Timing(device=time, wall=time)] * 2 if time else []
+    evaluation = Evaluation(stage="examine", verdict=verdict, reason="", timings=timings)
+    attempt = Attempt(candidate=winner().entry.candidate, evaluation=evaluation)
+    routes = next_routes(run({}), [attempt], {}, current)
+    assert (routes and outline(routes)) == outcome
+
+
+def test_a_changed_reference_supersedes_its_release_even_without_a_winner(current):
+    changed = CONTEXT.model_copy(update={"fingerprint": "other"})
+    assert outline(next_routes(run({}, [3], context=changed), [], {}, current)) == [(3, "compiled")]
+
+
+def test_the_users_kernel_is_released_without_a_winner(winner):
+    assert outline(next_routes(run({}, [1]), [], {0: winner()}, None)) == [(1, "own")]
 
 
 def test_the_overall_speedup_weighs_workloads_and_counts_no_winner_as_one(winner):

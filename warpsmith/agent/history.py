@@ -14,19 +14,32 @@ class History:
     device: Device
     baselines: list[Baseline] = field(default_factory=list)
     attempts: list[Attempt] = field(default_factory=list)
-    winners: dict[int, Winner] = field(default_factory=dict)
+    wins: list[Winner] = field(default_factory=list)
     own: dict[int, Winner] = field(default_factory=dict)
     """The user's own kernel on each workload, measured against PyTorch."""
 
     def of(self, candidate: Candidate) -> list[Attempt]:
         return [each for each in self.attempts if each.candidate.source == candidate.source]
 
+    @property
+    def winners(self) -> dict[int, Winner]:
+        """The last win on each workload."""
+        return {win.lead.workload: win for win in self.wins}
+
     def failure_of(self, candidate: Candidate) -> Attempt | None:
-        """What rules the candidate out. A configuration that fails in tuning is only dropped."""
-        for attempt in self.of(candidate):
-            if attempt.evaluation.verdict != Verdict.CORRECT and attempt.evaluation.stage != "tune":
-                return attempt
-        return None
+        """What rules a candidate out: a failure of its first configuration."""
+        attempts = self.of(candidate)
+        failures = (a for a in attempts if a.evaluation.verdict != Verdict.CORRECT)
+        return next(
+            (a for a in failures if a.evaluation.config == attempts[0].evaluation.config), None
+        )
+
+    def stands(self, entry: Entry) -> bool:
+        return not self.failure_of(entry.candidate) and all(
+            attempt.evaluation.verdict == Verdict.CORRECT
+            for attempt in self.of(entry.candidate)
+            if attempt.evaluation.config == entry.config
+        )
 
     def was_confirmed(self, entry: Entry, workload: int) -> bool:
         return any(
@@ -36,8 +49,6 @@ class History:
         )
 
     def ranking(self, workload: int) -> list[Attempt]:
-        """The timed attempts of the candidates that still stand, the fastest claim first."""
-        timed = [
-            a for a in self.attempts if a.evaluation.timings and not self.failure_of(a.candidate)
-        ]
+        """The timed attempts that still stand, the fastest claim first."""
+        timed = [a for a in self.attempts if a.evaluation.timings and self.stands(a.entry)]
         return sorted(timed, key=lambda attempt: attempt.evaluation.timings[workload].device)

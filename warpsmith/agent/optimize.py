@@ -75,7 +75,7 @@ def optimize(
 def _release(history: History, journal: Journal, database: Database) -> None:
     own = {position: own for position, own in history.own.items() if own.lead.wins}
     current = _current(database, history.task, history.device)
-    if routes := next_routes(find_run(database, journal.run), own, current):
+    if routes := next_routes(find_run(database, journal.run), history.attempts, own, current):
         journal.add_release(routes)
 
 

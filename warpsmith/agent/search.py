@@ -7,7 +7,7 @@ from warpsmith.agent.history import History
 from warpsmith.agent.progress import Progress
 from warpsmith.agent.proposer import Proposal, Proposer
 from warpsmith.agent.tuner import untried_configurations
-from warpsmith.errors import InvalidTask
+from warpsmith.errors import InfraError, InvalidTask
 from warpsmith.evaluators.evaluation import WINNING_MARGIN, Entry, Evaluation, Lead, Task, Verdict
 from warpsmith.evaluators.evaluator import Evaluator
 from warpsmith.kernels.candidate import Candidate
@@ -36,6 +36,9 @@ class Search:
                 self._tune()
                 for _ in range(MAX_FINALS):
                     self._confirm_leaders()
+        evaluations = [attempt.evaluation for attempt in self.history.attempts]
+        if evaluations and all(each.verdict == Verdict.INFRA_ERROR for each in evaluations):
+            raise InfraError(f"No candidate could be judged. {evaluations[-1].reason}")
 
     def measure_baseline(self) -> None:
         self._progress.doing("Compiling and timing the baseline")
@@ -48,17 +51,19 @@ class Search:
         """Its best configuration against PyTorch on each workload, whether it wins or not."""
         self._examine([Entry(candidate=candidate)])
         self._tune()
-        positions = range(len(self._task.workloads))
-        fastest = {i: ranking[0].entry for i in positions if (ranking := self.history.ranking(i))}
-        measured = {}
-        for entry, workloads in _by_entry(fastest):
+        measured: dict[int, Winner] = {}
+        while True:
+            # A configuration that fails its confirmation leaves its place to the next fastest.
+            measured = {i: won for i, won in measured.items() if self.history.stands(won.entry)}
+            missing = [i for i in range(len(self._task.workloads)) if i not in measured]
+            fastest = {i: ranking[0].entry for i in missing if (ranking := self.history.ranking(i))}
+            if not fastest:
+                return measured
+            entry, workloads = _by_entry(fastest)[0]
             attempt = self._confirm(entry, workloads, find_ranges)
             self._record(attempt)
             for lead in attempt.evaluation.leads:
                 measured[lead.workload] = Winner(entry=entry, lead=lead)
-            if self.history.failure_of(candidate):
-                return {}
-        return measured
 
     def _join_baseline(self, own: dict[int, Winner]) -> None:
         self.history.own = own
@@ -83,18 +88,18 @@ class Search:
             names = dict.fromkeys(entry.candidate.name for entry in entries)
             self._progress.doing(f"{verb} {', '.join(names)}")
         requests = [partial(stage, task=self._task, entry=entry) for entry in entries]
-        for position, evaluation in self._workers.map(requests):
+        for position, evaluation in self._workers.map([partial(_retried, r) for r in requests]):
             self._record(Attempt(candidate=entries[position].candidate, evaluation=evaluation))
 
     def _confirm_leaders(self) -> None:
         positions = range(len(self._task.workloads))
         finalists = {i: entry for i in positions if (entry := self._finalist(i))}
         for entry, workloads in _by_entry(finalists):
-            if not self.history.failure_of(entry.candidate):
+            if self.history.stands(entry):
                 attempt = self._confirm(entry, workloads, find_ranges=True)
                 wins = [lead for lead in attempt.evaluation.leads if self._takes_over(lead)]
                 self._record(attempt, wins)
-                self.history.winners |= {w.workload: Winner(entry=entry, lead=w) for w in wins}
+                self.history.wins += [Winner(entry=entry, lead=lead) for lead in wins]
 
     def _finalist(self, workload: int) -> Entry | None:
         """The fastest claim that is yet to be confirmed, if it would be the best so far."""
@@ -127,14 +132,25 @@ class Search:
             own={position: own.entry for position, own in self.history.own.items()},
             find_ranges=find_ranges,
         )
-        return Attempt(candidate=entry.candidate, evaluation=ask(self._workers, request))
+        return Attempt(
+            candidate=entry.candidate, evaluation=ask(self._workers, partial(_retried, request))
+        )
 
     def _record(self, attempt: Attempt, wins: Sequence[Lead] = ()) -> None:
         self._journal.add_attempt(attempt, wins)
         self.history.attempts.append(attempt)
+        for win in [win for win in self.history.wins if not self.history.stands(win.entry)]:
+            self.history.wins.remove(win)
+            self._journal.revoke(win)
         if attempt.evaluation.verdict == Verdict.INVALID_TASK:
             raise InvalidTask(attempt.evaluation.reason)
         self._progress.judged(attempt)
+
+
+def _retried(request: Callable[[Evaluator], Evaluation], evaluator: Evaluator) -> Evaluation:
+    """The machine's failure is not the candidate's, so that gets a second chance."""
+    evaluation = request(evaluator)
+    return request(evaluator) if evaluation.verdict == Verdict.INFRA_ERROR else evaluation
 
 
 def _by_entry(entries: dict[int, Entry]) -> list[tuple[Entry, list[int]]]:

@@ -49,6 +49,10 @@ def _serves(statement: ast.stmt, needed: set[str], imported: set[str]) -> bool:
         return "warpsmith" not in imported_packages(statement)
     if isinstance(statement, ast.ImportFrom) and statement.module == "__future__":
         return True
+    if isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Call):
+        callee = ast.unparse(statement.value.func)
+        if callee.endswith("seed"):  # later statements may draw weights
+            return True
     return bool(bound & needed or _changed(statement) & (needed - imported))
 
 
@@ -66,15 +70,21 @@ def _bound(node: ast.AST) -> set[str]:
 
 
 def _changed(node: ast.AST) -> set[str]:
-    """The names whose objects a statement may alter, as in `TABLE[0] = 1` or `TABLE.sort()`."""
+    """The names whose objects a statement may alter, as in `T[0] = 1`, `T.sort()` or `fill(T)`."""
     if isinstance(node, _SCOPES):
         return set()
     if isinstance(node, ast.Subscript | ast.Attribute) and isinstance(node.ctx, ast.Store):
         return _mentioned(node.value)
     if isinstance(node, ast.Expr) and isinstance(node.value, ast.Call):
         callee = node.value.func
-        return _mentioned(callee.value) if isinstance(callee, ast.Attribute) else set()
+        if not isinstance(callee, ast.Attribute):
+            return set() if ast.unparse(callee) == "print" else _passed_names(node.value)
+        return _mentioned(callee.value) | _passed_names(node.value)
     return set().union(*map(_changed, ast.iter_child_nodes(node)))
+
+
+def _passed_names(call: ast.Call) -> set[str]:
+    return {argument.id for argument in call.args if isinstance(argument, ast.Name)}
 
 
 def _mentioned(node: ast.AST) -> set[str]:

@@ -23,6 +23,7 @@ class Input(Value, frozen=True):
     name: str
     axes: tuple[str | int, ...]
     dtype: str
+    valid_value: int | float | str
 
 
 class ContextSource(Value, frozen=True):
@@ -53,9 +54,8 @@ def read_context(path: Path) -> ContextSource:
             'Give the context a name="..." of letters, digits and underscores.'
         )
     function = context.reference.__name__
-    if context.reference.__globals__.get("__file__") != str(path) or (
-        context.reference.__globals__.get(function) is not context.reference
-    ):
+    names = inspect.unwrap(context.reference).__globals__
+    if names.get("__file__") != str(path) or names.get(function) is not context.reference:
         raise BrokenContext(f"{path}: define the reference with a def at the top of this file.")
     try:
         reference = reference_source(text, function)
@@ -70,7 +70,12 @@ def read_context(path: Path) -> ContextSource:
         reference=reference,
         function=function,
         inputs=tuple(
-            Input(name=name, axes=tensor.axes, dtype=str(tensor.dtype).removeprefix("torch."))
+            Input(
+                name=name,
+                axes=tensor.axes,
+                dtype=str(tensor.dtype).removeprefix("torch."),
+                valid_value=tensor.valid_value,
+            )
             for name, tensor in context.inputs.items()
         ),
         has_options=len(inspect.signature(context.reference).parameters) > len(context.inputs),

@@ -56,6 +56,10 @@ class Integers:
     low: Axis
     high: Axis
 
+    def __post_init__(self) -> None:
+        if not all(isinstance(bound, int | str) for bound in (self.low, self.high)):
+            raise BrokenContext(f"The bounds of {self} must be whole numbers or names of axes.")
+
     def fill(self, tensor: torch.Tensor, sizes: Sizes, generator: torch.Generator) -> None:
         tensor.random_(size_of(self.low, sizes), size_of(self.high, sizes), generator=generator)
 
@@ -98,10 +102,18 @@ class Tensor:
             )
         if not isinstance(values, Values | None):
             raise BrokenContext(f"values must be Normal, Uniform or Integers, not {values!r}.")
+        numbers = int | float if dtype.is_floating_point else int
+        if not (isinstance(special, tuple | list) and all(isinstance(v, numbers) for v in special)):
+            raise BrokenContext(f"special must be a tuple of {dtype} values, not {special!r}.")
         object.__setattr__(self, "axes", axes)
         object.__setattr__(self, "dtype", dtype)
         object.__setattr__(self, "values", values or Normal())
         object.__setattr__(self, "special", tuple(special))
+
+    @property
+    def valid_value(self) -> float | str:
+        """One value that it may hold, or the axis whose size is one."""
+        return self.values.mean if isinstance(self.values, Normal) else self.values.low
 
     def shape(self, sizes: Sizes) -> tuple[int, ...]:
         return tuple(size_of(axis, sizes) for axis in self.axes)

@@ -1,6 +1,5 @@
 """PyTorch's times on a task, eager and compiled."""
 
-from dataclasses import dataclass
 
 from warpsmith.errors import InvalidTask
 from warpsmith.evaluators.case import Case
@@ -14,14 +13,6 @@ COMPILE_MODES: dict[DeviceType, str] = {"cpu": "default", "cuda": "max-autotune-
 BASELINE_SECONDS = 1800  # autotuning one large matrix product takes over a minute
 EAGER: Config = {"compiled": False}
 COMPILED: Config = {"compiled": True}
-
-
-@dataclass(frozen=True)
-class Contender:
-    """Something that can be timed: a live session in one configuration."""
-
-    session: Session
-    config: Config
 
 
 def baseline_candidate(task: Task, device_type: DeviceType) -> Candidate:

@@ -46,7 +46,13 @@ class Case:
 
 
 def draw_case(context: Context, sizes: Sizes, family: str, generator: torch.Generator) -> Case:
-    return solve(context, sizes, family, draw_inputs(context, sizes, family, generator), generator)
+    try:
+        inputs = draw_inputs(context, sizes, family, generator)
+    except RuntimeError as error:
+        if is_out_of_memory(error):
+            raise
+        raise Unusable(f"its inputs cannot be drawn as declared ({error})") from error
+    return solve(context, sizes, family, inputs, generator)
 
 
 @torch.no_grad()

@@ -3,21 +3,23 @@
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import torch
 
+from warpsmith.context.context import label
 from warpsmith.errors import InfraError, InvalidTask
 from warpsmith.evaluators.baseline import (
     BASELINE_SECONDS,
     COMPILED,
     EAGER,
-    Contender,
     baseline_candidate,
     compile_obstacle,
     reference_failed,
 )
 from warpsmith.evaluators.case import Case
+from warpsmith.evaluators.contender import Contender, rival_failed
 from warpsmith.evaluators.device import Device, DeviceType
 from warpsmith.evaluators.evaluation import (
     Baseline,
@@ -27,6 +29,7 @@ from warpsmith.evaluators.evaluation import (
     Lead,
     Stage,
     Task,
+    Timing,
     Verdict,
 )
 from warpsmith.evaluators.exam import Exam
@@ -35,23 +38,37 @@ from warpsmith.evaluators.lead import measure_lead
 from warpsmith.evaluators.lock import exclusive
 from warpsmith.evaluators.machine import describe_device
 from warpsmith.evaluators.ranges import only, widest_ranges
-from warpsmith.evaluators.sandboxing import kernel_policy
+from warpsmith.evaluators.sandboxing import kernel_policy, start_sandboxes
 from warpsmith.evaluators.seat import Seat
 from warpsmith.evaluators.session import Session
-from warpsmith.home import home
+from warpsmith.kernels.candidate import Config
+from warpsmith.sandbox.sandbox import Sandbox
 
 CALLS = 11
 INTERPRETED_ELEMENTS = 1 << 20
 INTERPRETED_ROWS = 128  # the interpreter takes some 10 ms for each program of a launch
 
 
+@dataclass(frozen=True)
+class Passed:
+    """What a stage found out about a correct candidate."""
+
+    reason: str
+    error: float
+    timings: tuple[Timing, ...] = ()
+    leads: tuple[Lead, ...] = ()
+
+
 class Evaluator:
-    def __init__(self, device_type: DeviceType) -> None:
+    def __init__(
+        self, device_type: DeviceType, sandboxes: tuple[Sandbox, Sandbox] | None = None
+    ) -> None:
+        sandboxes = sandboxes or start_sandboxes(device_type)
         self._device = describe_device(device_type)
-        self._seat = Seat(self._device, kernel_policy(self._device))
-        self._pytorch = Seat(self._device, kernel_policy(self._device, home("cache", "inductor")))
+        self._seat, self._pytorch = (Seat(self._device, sandbox) for sandbox in sandboxes)
         self._own: Seat | None = None
         self._exam: Exam | None = None
+        self._compile_obstacles: dict[str, str] = {}
 
     def device(self) -> Device:
         return self._device
@@ -81,14 +98,14 @@ class Evaluator:
         `own` has the user's kernel for each workload, if that is part of the baseline.
         """
 
-        def duel(exam: Exam, finalist: Contender) -> dict[str, object]:
-            error = self._verify(finalist, [*exam.probes, *exam.workloads])
+        def duel(exam: Exam, finalist: Contender) -> Passed:
+            error = finalist.verify([*exam.probes, *exam.workloads])
             leads = [self._lead(exam, index, finalist, own.get(index)) for index in workloads]
             if find_ranges:
                 leads = [
                     self._with_ranges(exam, lead, entry, own.get(lead.workload)) for lead in leads
                 ]
-            return {"error": error, "leads": leads, "reason": _passed(exam)}
+            return Passed(_all_cases(exam), error, leads=tuple(leads))
 
         return self._evaluate("confirm", task, entry, duel)
 
@@ -101,6 +118,7 @@ class Evaluator:
         with exclusive(self._device):
             if self._exam is None or self._exam.task != task:
                 self._exam = None  # frees the last task's cases first
+                self._compile_obstacles = {}
                 self._exam = Exam(task, self._device.type)
             try:
                 # An import in the background would disturb the times of a CPU.
@@ -116,50 +134,60 @@ class Evaluator:
         stage: Stage,
         task: Task,
         entry: Entry,
-        judge: Callable[[Exam, Contender], dict[str, object]],
+        judge: Callable[[Exam, Contender], Passed],
     ) -> Evaluation:
-        found: dict[str, object] = {"stage": stage, "config": entry.config or {}}
+        config = entry.config or {}
+        configs: tuple[Config, ...] = ()
         start = time.monotonic()
+        verdict, found = Verdict.CORRECT, None
         try:
             with self._turn(task) as exam:
                 start = time.monotonic()
                 if stage != "tune":
                     self._seat.vacate()
                 contender = _seated(self._seat, entry, task)
-                found |= {"config": contender.config, "configs": contender.session.configs}
-                found |= {"verdict": Verdict.CORRECT, **judge(exam, contender)}
+                config, configs = contender.config, contender.session.configs
+                passed = judge(exam, contender)
                 self._seat.keep_builds()
+                found, reason = passed, passed.reason
         except Failure as failure:
-            found |= {"verdict": failure.verdict, "reason": failure.reason}
+            verdict, reason = failure.verdict, failure.reason
         except InvalidTask as error:
-            found |= {"verdict": Verdict.INVALID_TASK, "reason": str(error)}
+            verdict, reason = Verdict.INVALID_TASK, str(error)
         except (InfraError, torch.OutOfMemoryError) as error:
-            found |= {"verdict": Verdict.INFRA_ERROR, "reason": str(error)}
-        if found["verdict"] != Verdict.CORRECT or stage == "confirm":
+            verdict, reason = Verdict.INFRA_ERROR, str(error)
+        if found is None or stage == "confirm":
             self._seat.vacate()
-        return Evaluation.model_validate({**found, "seconds": time.monotonic() - start})
+        return Evaluation(
+            stage=stage,
+            verdict=verdict,
+            reason=reason,
+            config=config,
+            configs=configs,
+            error=found.error if found else None,
+            timings=found.timings if found else (),
+            leads=found.leads if found else (),
+            seconds=time.monotonic() - start,
+        )
 
-    def _examine(self, exam: Exam, contender: Contender) -> dict[str, object]:
+    def _examine(self, exam: Exam, contender: Contender) -> Passed:
         first, *rest = exam.probes or exam.workloads
-        error = self._verify(contender, [first])
+        error = contender.verify([first])
         if not contender.session.interpreted:
-            error = max(error, self._verify(contender, rest))
-            timed = self._time(exam, contender, error)
-            return {**timed, "reason": _passed(exam)}
+            error = max(error, contender.verify(rest))
+            timed = self._time(exam, contender)
+            return Passed(_all_cases(exam), max(error, timed.error), timed.timings)
         small = [case for case in rest if _is_quick_to_interpret(case)]
-        return {
-            "error": max(error, self._verify(contender, small)),
-            "reason": f"It compiles for a GPU, and Triton's interpreter gets {len(small) + 1} "
-            "small cases right. Timing it needs --device cuda",
-        }
+        return Passed(
+            f"It compiles for a GPU, and Triton's interpreter gets {len(small) + 1} small cases "
+            "right. Timing it needs --device cuda",
+            max(error, contender.verify(small)),
+        )
 
-    def _time(self, exam: Exam, contender: Contender, error: float = 0.0) -> dict[str, object]:
-        error = max(error, self._verify(contender, exam.workloads))
-        timings = [contender.session.time(case, contender.config, CALLS) for case in exam.workloads]
-        return {"error": error, "timings": timings, "reason": "It is right on the workloads"}
-
-    def _verify(self, contender: Contender, cases: Sequence[Case]) -> float:
-        return max((contender.session.verify(case, contender.config) for case in cases), default=0)
+    def _time(self, exam: Exam, contender: Contender) -> Passed:
+        error = contender.verify(exam.workloads)
+        timings = tuple(contender.time(case, CALLS, check=True) for case in exam.workloads)
+        return Passed("It is right on the workloads", error, timings)
 
     @cached_property
     def _floor(self) -> Floor:
@@ -171,46 +199,48 @@ class Evaluator:
 
     def _rivals(self, exam: Exam, case: Case) -> tuple[dict[str, Contender], str]:
         try:
-            obstacle = compile_obstacle(self._pytorch_session(exam), case)
+            obstacle = self._compile_obstacles.get(label(case.sizes))
+            obstacle = obstacle or compile_obstacle(self._pytorch_session(exam), case)
+            self._compile_obstacles[label(case.sizes)] = obstacle
             session = self._pytorch_session(exam)  # a failed compile may have ended the last one
             session.verify(case, EAGER)
         except Failure as failure:
             self._pytorch.vacate()
             raise reference_failed(failure) from None
-        rivals = {"eager": Contender(session, EAGER)}
+        rivals = {"eager": Contender(session, EAGER, is_rival=True)}
         if not obstacle:
-            rivals["compiled"] = Contender(session, COMPILED)
+            rivals["compiled"] = Contender(session, COMPILED, is_rival=True)
         return rivals, obstacle
 
     def _baseline(self, exam: Exam, case: Case) -> Baseline:
         rivals, note = self._rivals(exam, case)
-        times = {
-            name: rival.session.time(case, rival.config, CALLS, check=False).device
-            for name, rival in rivals.items()
-        }
+        times = {name: rival.time(case, CALLS).device for name, rival in rivals.items()}
         floor = self._floor.of(exam.context, case)
         return Baseline(
             floor=floor, eager=times["eager"], compiled=times.get("compiled"), note=note
         )
 
     def _own_kernel(self, exam: Exam, own: Entry) -> Contender:
-        self._own = self._own or Seat(self._device, kernel_policy(self._device))
-        return _seated(self._own, own, exam.task)
+        self._own = self._own or Seat(self._device, Sandbox(kernel_policy(self._device.type)))
+        try:
+            return replace(_seated(self._own, own, exam.task), is_rival=True)
+        except Failure as failure:
+            raise rival_failed(own.candidate.name, failure) from None
 
     def _lead(self, exam: Exam, index: int, finalist: Contender, own: Entry | None) -> Lead:
         case = exam.workloads[index]
-        rivals, _ = self._rivals(exam, case)
+        rivals, note = self._rivals(exam, case)
         if own:
             rivals["own"] = self._own_kernel(exam, own)
-            self._verify(rivals["own"], [case])
+            rivals["own"].verify([case])
         finalist.session.allow(exam.task.timeout)
-        return measure_lead(exam, index, finalist, rivals, self._floor.of(exam.context, case))
+        return measure_lead(exam, index, finalist, rivals, self._floor.of(exam.context, case), note)
 
     def _with_ranges(self, exam: Exam, lead: Lead, entry: Entry, own: Entry | None) -> Lead:
         if not lead.wins:
             return lead
         sizes = exam.workloads[lead.workload].sizes
-        fallback = Contender(self._pytorch_session(exam), EAGER)
+        fallback = Contender(self._pytorch_session(exam), EAGER, is_rival=True)
         if own and lead.baseline.own == lead.baseline.best:
             fallback = self._own_kernel(exam, own)
         try:
@@ -228,7 +258,7 @@ def _seated(seat: Seat, entry: Entry, task: Task) -> Contender:
     return Contender(session, session.configs[0] if entry.config is None else entry.config)
 
 
-def _passed(exam: Exam) -> str:
+def _all_cases(exam: Exam) -> str:
     return f"It is right on all {len(exam.probes) + len(exam.workloads)} cases"
 
 

@@ -7,8 +7,8 @@ from statistics import fmean, median, stdev
 
 import torch
 
-from warpsmith.evaluators.baseline import Contender
 from warpsmith.evaluators.case import Case, Unusable, solve
+from warpsmith.evaluators.contender import Contender
 from warpsmith.evaluators.evaluation import Baseline, Failure, Lead
 from warpsmith.evaluators.exam import Exam
 from warpsmith.evaluators.inputs import TYPICAL, draw_inputs
@@ -26,7 +26,12 @@ CLOCK_SLACK_SHARE = 0.25
 
 
 def measure_lead(
-    exam: Exam, workload: int, finalist: Contender, rivals: Mapping[str, Contender], floor: float
+    exam: Exam,
+    workload: int,
+    finalist: Contender,
+    rivals: Mapping[str, Contender],
+    floor: float,
+    note: str,
 ) -> Lead:
     """`rivals` holds "eager", and may hold "compiled" and "own"."""
     case = exam.workloads[workload]
@@ -38,6 +43,7 @@ def measure_lead(
         eager=medians["eager"],
         compiled=medians.get("compiled"),
         own=medians.get("own"),
+        note=note,
     )
     ratios = [math.log(b / f) for b, f in zip(times[best], times["finalist"], strict=True)]
     lower_bound = math.exp(fmean(ratios) - T_99 * stdev(ratios) / math.sqrt(ROUNDS))
@@ -66,16 +72,15 @@ def _in_turns(case: Case, contenders: Mapping[str, Contender]) -> dict[str, list
     times: dict[str, list[float]] = {name: [] for name in contenders}
     for number in range(ROUNDS):
         for name in list(contenders)[:: -1 if number % 2 else 1]:
-            session, config = contenders[name].session, contenders[name].config
             check = name == "finalist" and number in (0, ROUNDS - 1)
-            times[name].append(session.time(case, config, CALLS_PER_ROUND, check).device)
+            times[name].append(contenders[name].time(case, CALLS_PER_ROUND, check).device)
     return times
 
 
 def _clocked(exam: Exam, case: Case, contenders: Mapping[str, Contender]) -> dict[str, list[float]]:
     """What each one's call cost on each of many fresh inputs, beyond an idle round trip."""
     for contender in contenders.values():
-        contender.session.verify(case, contender.config)
+        contender.verify([case])
     kept = [torch.empty(e.shape, dtype=e.dtype, device=e.truth.device) for e in case.expected]
     checked = secrets.SystemRandom().sample(range(CLOCKED_CALLS), CHECKED_CALLS)
     costs: dict[str, list[float]] = {name: [] for name in contenders}
@@ -83,12 +88,12 @@ def _clocked(exam: Exam, case: Case, contenders: Mapping[str, Contender]) -> dic
         inputs = draw_inputs(exam.context, case.sizes, TYPICAL, exam.generator)
         # Eager and compiled share a process, so the finalist goes between them: each call then
         # finds its process as cold as the finalist does.
-        for name in sorted(contenders, key=lambda name: (name != "eager", name != "finalist")):
-            session = contenders[name].session
-            costs[name].append(session.clock(case, inputs, kept, contenders[name].config))
+        order = sorted(contenders, key=lambda name: (name != "eager", name != "finalist"))
+        for name in order[:: -1 if number % 2 else 1]:
+            costs[name].append(contenders[name].clock(case, inputs, kept))
             if name == "finalist":
                 outputs = [x.clone() for x in kept] if number in checked else []
-        round_trip = contenders["eager"].session.clock(case, inputs, kept, config=None)
+        round_trip = contenders["eager"].clock(case, inputs, kept, idle=True)
         for samples in costs.values():
             samples[-1] -= round_trip
         if outputs:

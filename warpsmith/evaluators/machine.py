@@ -1,4 +1,4 @@
-"""What devices and compilers this machine has."""
+"""What devices this machine has."""
 
 import platform
 from importlib.metadata import version
@@ -7,9 +7,10 @@ from pathlib import Path
 import psutil
 import torch
 
-from warpsmith.errors import MissingCompiler, NoGpu
+from warpsmith.errors import NoGpu
 from warpsmith.evaluators.device import Device, DeviceType
-from warpsmith.kernels.toolchain import CompilerNotFound, device_kind, find_cxx, find_nvcc
+from warpsmith.evaluators.sandboxing import optional_nvcc
+from warpsmith.kernels.toolchain import device_kind
 
 ASSUMED_CACHE_BYTES = 64 << 20  # where the system does not say, err on the large side
 
@@ -31,21 +32,6 @@ def why_no_gpu() -> str:
             "On a machine with an NVIDIA GPU, install a CUDA build of torch."
         )
     return "No GPU is visible. Check `nvidia-smi` and CUDA_VISIBLE_DEVICES."
-
-
-def require_compiler() -> str:
-    """torch.compile needs it on a CPU, and Triton needs it for its launchers on a GPU."""
-    try:
-        return find_cxx()
-    except CompilerNotFound as error:
-        raise MissingCompiler(str(error)) from error
-
-
-def optional_nvcc() -> str | None:
-    try:
-        return find_nvcc()
-    except CompilerNotFound:
-        return None
 
 
 def describe_device(device_type: DeviceType, index: int = 0) -> Device:

@@ -4,8 +4,8 @@ import torch
 
 from warpsmith.context.context import label
 from warpsmith.context.tensor import Sizes
-from warpsmith.evaluators.baseline import Contender
 from warpsmith.evaluators.case import Unusable
+from warpsmith.evaluators.contender import Contender
 from warpsmith.evaluators.exam import Exam
 from warpsmith.evaluators.sizes import Ranges, checkpoints, ranges_around
 
@@ -37,9 +37,8 @@ def widest_ranges(exam: Exam, sizes: Sizes, winner: Contender, fallback: Contend
 def _is_no_slower(exam: Exam, sizes: Sizes, winner: Contender, fallback: Contender) -> bool:
     try:
         case = exam.draw(sizes)
-        winner.session.verify(case, winner.config)
-        ours = winner.session.time(case, winner.config, CALLS, check=False).device
-        theirs = fallback.session.time(case, fallback.config, CALLS, check=False).device
+        winner.verify([case])
+        ours, theirs = (each.time(case, CALLS).device for each in (winner, fallback))
     except (Unusable, torch.OutOfMemoryError):
         return False
     return ours <= theirs * (1 + TIE_SHARE) + TIE_MICROSECONDS

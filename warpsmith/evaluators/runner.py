@@ -20,7 +20,8 @@ from warpsmith.evaluators.interpreter import Interpreter
 from warpsmith.evaluators.memory import is_out_of_memory
 from warpsmith.evaluators.stopwatch import ProfilerFailed, Stopwatch
 from warpsmith.kernels.catalog import headers
-from warpsmith.kernels.toolchain import CompileError, CompilerNotFound, NeedsGpu, Toolchain
+from warpsmith.kernels.compilers import CompilerNotFound
+from warpsmith.kernels.toolchain import CompileError, NeedsGpu, Toolchain
 from warpsmith.sandbox.channel import Channel, Message
 
 FILENAME = "candidate.py"

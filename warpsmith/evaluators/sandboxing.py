@@ -5,14 +5,45 @@ import shutil
 import sys
 from pathlib import Path
 
-from warpsmith.evaluators.device import Device
-from warpsmith.evaluators.machine import optional_nvcc, require_compiler
+from warpsmith.errors import MissingCompiler
+from warpsmith.evaluators.device import DeviceType
+from warpsmith.home import home
+from warpsmith.kernels.compilers import CompilerNotFound, find_cxx, find_nvcc
 from warpsmith.sandbox.policy import Policy
+from warpsmith.sandbox.sandbox import Sandbox
 
-_PASSED_ON = ("CC", "CXX", "CUDA_HOME", "CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER")
+_PASSED_ON = (
+    "CC",
+    "CXX",
+    "CUDA_HOME",
+    "CUDA_VISIBLE_DEVICES",
+    "CUDA_DEVICE_ORDER",
+    "OMP_NUM_THREADS",
+)
 
 
-def kernel_policy(device: Device, cache: Path | None = None) -> Policy:
+def require_compiler() -> str:
+    """torch.compile needs it on a CPU, and Triton needs it for its launchers on a GPU."""
+    try:
+        return find_cxx()
+    except CompilerNotFound as error:
+        raise MissingCompiler(str(error)) from error
+
+
+def optional_nvcc() -> str | None:
+    try:
+        return find_nvcc()
+    except CompilerNotFound:
+        return None
+
+
+def start_sandboxes(device_type: DeviceType) -> tuple[Sandbox, Sandbox]:
+    """One for candidates and one for the baseline. They load while the caller imports torch."""
+    cache = home("cache", "inductor")
+    return Sandbox(kernel_policy(device_type)), Sandbox(kernel_policy(device_type, cache))
+
+
+def kernel_policy(device_type: DeviceType, cache: Path | None = None) -> Policy:
     """`cache` keeps torch.compile's work between runs. Only the baseline's sandbox gets one."""
     compilers = [Path(tool) for tool in (require_compiler(), optional_nvcc()) if tool]
     programs = [*compilers, *map(Path, filter(None, [shutil.which("ninja")]))]
@@ -31,8 +62,8 @@ def kernel_policy(device: Device, cache: Path | None = None) -> Policy:
         # These would be built in the scratch folder, at 10 s each time, and then thrown away.
         "TORCHINDUCTOR_CPP_CACHE_PRECOMPILE_HEADERS": "0",
     }
-    if device.type == "cpu":
-        environment |= {"OMP_NUM_THREADS": str(device.processors), "CUDA_VISIBLE_DEVICES": ""}
+    if device_type == "cpu":
+        environment["CUDA_VISIBLE_DEVICES"] = ""
     if cache:
         environment["TORCHINDUCTOR_CACHE_DIR"] = str(cache)
     # A compiler reads its headers and helpers from beside the folder that it is in.
@@ -42,6 +73,6 @@ def kernel_policy(device: Device, cache: Path | None = None) -> Policy:
         packages=("torch", "triton", "numpy", "pydantic"),
         readable=(*toolkits, *programs, *libraries),
         writable=(cache,) if cache else (),
-        devices=tuple(Path("/dev").glob("nvidia*")) if device.type == "cuda" else (),
+        devices=tuple(Path("/dev").glob("nvidia*")) if device_type == "cuda" else (),
         environment=environment,
     )

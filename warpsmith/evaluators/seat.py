@@ -3,16 +3,15 @@
 from warpsmith.evaluators.device import Device
 from warpsmith.evaluators.session import Session
 from warpsmith.kernels.candidate import Candidate
-from warpsmith.sandbox.policy import Policy
 from warpsmith.sandbox.sandbox import Sandbox
 
 KEPT_BUILDS = 8
 
 
 class Seat:
-    def __init__(self, device: Device, policy: Policy) -> None:
+    def __init__(self, device: Device, sandbox: Sandbox) -> None:
         self._device = device
-        self._sandbox = Sandbox(policy)
+        self._sandbox = sandbox
         self._session: Session | None = None
         self._builds: dict[str, str] = {}
 

@@ -77,7 +77,7 @@ class Session:
         self.interpreted = self._ask_about(case, "call", config=config).get("interpreted") is True
         return self._check(case)
 
-    def time(self, case: Case, config: Config, calls: int, check: bool = True) -> Timing:
+    def time(self, case: Case, config: Config, calls: int, check: bool) -> Timing:
         self._bind(case)
         self._fill(case.inputs)
         reply = self._ask_about(case, "time", config=config, calls=calls)

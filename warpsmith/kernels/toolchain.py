@@ -1,19 +1,20 @@
 """Builds C++ and CUDA C++ behind a C interface, which takes a second and not torch's half minute.
 
-Exported files embed this, so it imports only the stdlib and torch.
+Exported files embed this, so it imports only the stdlib, torch and the other embedded modules.
 """
 
 import ctypes
 import hashlib
 import os
 import platform
-import shutil
 import subprocess
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 import torch
+
+from warpsmith.kernels.compilers import find_cxx, find_nvcc
 
 DTYPE_CODES = {torch.float32: 0, torch.float16: 1, torch.bfloat16: 2}
 ARCHITECTURE_WITHOUT_GPU = (9, 0)
@@ -27,34 +28,12 @@ extern "C" const char* last_cuda_error() {
 """
 
 
-class CompilerNotFound(RuntimeError):
-    pass
-
-
 class CompileError(RuntimeError):
     pass
 
 
 class NeedsGpu(RuntimeError):
     pass
-
-
-def find_cxx() -> str:
-    named = os.environ.get("CXX")
-    if path := shutil.which(named or "g++"):
-        return path
-    raise CompilerNotFound(
-        f"CXX names {named!r}, which is not a program. Point it at a C++ compiler, or unset it."
-        if named
-        else "No C++ compiler was found. Install g++ (`apt install g++`), or set CXX."
-    )
-
-
-def find_nvcc() -> str:
-    toolkit = Path(os.environ.get("CUDA_HOME") or "/usr/local/cuda")
-    if path := shutil.which(toolkit / "bin" / "nvcc") or shutil.which("nvcc"):
-        return path
-    raise CompilerNotFound("nvcc was not found. Install the CUDA toolkit, or set CUDA_HOME.")
 
 
 def device_kind(device: torch.device) -> str:

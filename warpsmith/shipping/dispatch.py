@@ -21,6 +21,12 @@ REMEMBERED_SHAPES = 4096
 Form = tuple[torch.Size, torch.dtype, torch.device]
 
 
+class Declared(NamedTuple):
+    axes: tuple[str | int, ...]
+    dtype: torch.dtype
+    valid_value: float | str
+
+
 class Rule(NamedTuple):
     device: str
     workload: dict[str, int]
@@ -34,7 +40,7 @@ class Dispatcher:
     def __init__(
         self,
         reference: Callable[..., Any],
-        inputs: Sequence[tuple[tuple[str | int, ...], torch.dtype]],
+        inputs: Sequence[Declared],
         rules: Sequence[Rule],
         sources: Mapping[str, str],
         headers: Mapping[str, str],
@@ -72,14 +78,15 @@ class Dispatcher:
             for rule in self._rules:
                 if rule.device == device_kind(device) and rule.kernel != "eager":
                     for sizes in _sizes_to_compile(rule):
-                        self._follow(rule, self._zeros(sizes, device))
+                        self._follow(rule, self._valid_inputs(sizes, device))
 
-    def _zeros(self, sizes: Mapping[str, int], device: torch.device) -> list[torch.Tensor]:
+    def _valid_inputs(self, sizes: Mapping[str, int], device: torch.device) -> list[torch.Tensor]:
+        def number(given: Any) -> Any:
+            return sizes[given] if isinstance(given, str) else given
+
         return [
-            torch.zeros(
-                [sizes[a] if isinstance(a, str) else a for a in axes], dtype=dtype, device=device
-            )
-            for axes, dtype in self._inputs
+            torch.full([*map(number, axes)], number(value), dtype=dtype, device=device)
+            for axes, dtype, value in self._inputs
         ]
 
     def _follow(self, rule: Rule, inputs: Sequence[torch.Tensor]) -> Any:
@@ -122,7 +129,7 @@ class Dispatcher:
     def _sizes_of(self, forms: Sequence[Form]) -> dict[str, int] | None:
         """The size of each axis, if the inputs are as the context declared them."""
         sizes: dict[str, int] = {}
-        for (shape, dtype, device), (axes, declared) in zip(forms, self._inputs, strict=True):
+        for (shape, dtype, device), (axes, declared, _) in zip(forms, self._inputs, strict=True):
             if dtype != declared or device != forms[0][2] or len(shape) != len(axes):
                 return None
             for axis, size in zip(axes, shape, strict=True):

@@ -3,14 +3,14 @@
 import ast
 import inspect
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from warpsmith.context import module
 from warpsmith.errors import CannotExport, UnknownName, suggestion
 from warpsmith.evaluators.baseline import COMPILE_MODES
 from warpsmith.evaluators.ranges import only
-from warpsmith.kernels import catalog, toolchain
+from warpsmith.kernels import catalog, compilers, toolchain
 from warpsmith.shipping import dispatch
 from warpsmith.shipping.dispatch import Rule
 from warpsmith.storage.database import Database
@@ -19,7 +19,7 @@ from warpsmith.storage.records import Release, Route
 from warpsmith.template import render
 
 MARK = "# Written by `warpsmith export`, which replaces this file. Edits would be lost."
-_EMBEDDED = (module, toolchain, dispatch)
+_EMBEDDED = (module, compilers, toolchain, dispatch)
 
 
 def export(database: Database, folder: Path, targets: Sequence[str] = ()) -> list[Path]:
@@ -27,7 +27,7 @@ def export(database: Database, folder: Path, targets: Sequence[str] = ()) -> lis
     by_name: dict[str, list[Release]] = {}
     for release in current_releases(database):
         by_name.setdefault(release.context.name, []).append(release)
-    names = [_released_name(target, list(by_name)) for target in targets] or sorted(by_name)
+    names = [_released_name(target, by_name) for target in targets] or sorted(by_name)
     paths = {name: folder / f"{name}.py" for name in names}
     try:
         for path in paths.values():
@@ -78,15 +78,18 @@ def readable_literal(text: str) -> str:
     return "'''\\\n" + re.sub(r"'(?=''|'?\Z)", r"\\'", escaped) + "'''"
 
 
-def _released_name(target: str, released: list[str]) -> str:
-    if target in released:
+def _released_name(target: str, releases: Mapping[str, list[Release]]) -> str:
+    if not Path(target).is_file() and target in releases:
         return target
-    if target not in catalog.op_names() and not Path(target).is_file():
-        hint = suggestion(target, released)
+    if not Path(target).is_file() and target not in catalog.op_names():
+        hint = suggestion(target, releases)
         raise UnknownName(f"{target!r} has no release.{hint} `warpsmith winners` lists them.")
-    if (name := catalog.read_target(target).name) in released:
-        return name
-    raise UnknownName(f"{name} has no release yet. Run `warpsmith optimize {target}` first.")
+    context, cure = catalog.read_target(target), f"Run `warpsmith optimize {target}` first."
+    if context.name not in releases:
+        raise UnknownName(f"{context.name} has no release yet. {cure}")
+    if releases[context.name][-1].context.fingerprint != context.fingerprint:
+        raise CannotExport(f"{target} has changed since its last release. {cure}")
+    return context.name
 
 
 def _kernel_name(route: Route) -> str:

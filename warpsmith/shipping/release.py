@@ -1,22 +1,27 @@
 """Decides what a run's release holds."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
-from warpsmith.storage.records import Release, Route, Run, Winner
+from warpsmith.evaluators.evaluation import Baseline, Verdict
+from warpsmith.storage.records import Attempt, Release, Route, Run, Winner
 
 
-def next_routes(run: Run, own: Mapping[int, Winner], current: Release | None) -> list[Route] | None:
+def next_routes(
+    run: Run, attempts: Sequence[Attempt], own: Mapping[int, Winner], current: Release | None
+) -> list[Route] | None:
     """The routes of a new release, or None if the current one stands.
 
-    `own` has the workloads on which the user's own kernel beats PyTorch.
+    `own` has the workloads on which the user's own kernel beats PyTorch. An earlier route stays
+    until something replaces it, or its kernel is shown to be wrong or slower than the baseline.
     """
-    if not run.winners:
+    if not run.baselines:
         return None
-    kept: list[Route] = []
-    if current and current.context.fingerprint == run.task.context.fingerprint:
-        kept = list(current.routes)
+    same_context = current and current.context.fingerprint == run.task.context.fingerprint
+    before = list(current.routes) if current and same_context else []
+    kept = [route for route in before if not _is_wrong(route, attempts)]
     routes = []
     for position, workload in enumerate(run.task.workloads):
+        baseline = run.baselines[position]
         earlier = [route for route in kept if route.workload.sizes == workload.sizes]
         kept = [route for route in kept if route not in earlier]
         found = [
@@ -24,27 +29,51 @@ def next_routes(run: Run, own: Mapping[int, Winner], current: Release | None) ->
             for runs, winner in (("winner", run.winners.get(position)), ("own", own.get(position)))
             if winner
         ]
-        if not found and run.status != "finished":
-            found = earlier  # a run that was cut short says nothing against them
-        baseline = run.baselines[position]
+        found = found or [r for r in earlier if not _is_slower(r, attempts, position, baseline)]
         compiles = baseline.compiled is not None and baseline.compiled < baseline.eager
         routes += found or [Route(workload=workload, runs="compiled" if compiles else "eager")]
     routes += kept
-    unchanged = current and current.context.fingerprint == run.task.context.fingerprint
-    if current and unchanged and _behaviour(routes) == _behaviour(list(current.routes)):
+    if current is None and not any(route.entry for route in routes):
         return None
-    return routes
+    return None if _behaviour(routes) == _behaviour(before) else routes
+
+
+def _attempts_at(route: Route, attempts: Sequence[Attempt]) -> list[Attempt]:
+    source = route.entry and route.entry.candidate.source
+    return [attempt for attempt in attempts if attempt.candidate.source == source]
+
+
+def _is_wrong(route: Route, attempts: Sequence[Attempt]) -> bool:
+    return any(
+        evaluation.verdict in (Verdict.INCORRECT, Verdict.REJECTED)
+        and (
+            evaluation.stage == "examine"
+            or (route.entry and evaluation.config == route.entry.config)
+        )
+        for evaluation in (attempt.evaluation for attempt in _attempts_at(route, attempts))
+    )
+
+
+def _is_slower(
+    route: Route, attempts: Sequence[Attempt], position: int, baseline: Baseline
+) -> bool:
+    return any(
+        attempt.evaluation.timings[position].device > baseline.best
+        for attempt in _attempts_at(route, attempts)
+        if attempt.evaluation.timings
+        and route.entry
+        and attempt.evaluation.config == route.entry.config
+    )
 
 
 def _behaviour(routes: list[Route]) -> list[str]:
-    """What runs where, without the times, which differ in every measurement."""
+    """What runs where, without the times and ranges, which differ in every measuring."""
     return sorted(
         repr(
             (
                 route.workload.sizes,
                 route.runs,
                 route.entry and (route.entry.candidate.digest, route.entry.config),
-                route.lead and route.lead.ranges,
             )
         )
         for route in routes

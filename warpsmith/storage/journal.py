@@ -11,7 +11,7 @@ from warpsmith.evaluators.device import Device
 from warpsmith.evaluators.evaluation import Baseline, Lead, Task
 from warpsmith.kernels.candidate import Candidate
 from warpsmith.storage.database import Database
-from warpsmith.storage.records import Attempt, Command, Reply, Route, Status
+from warpsmith.storage.records import Attempt, Command, Reply, Route, Status, Winner
 from warpsmith.storage.tables import (
     CandidateRow,
     EvaluationRow,
@@ -71,6 +71,13 @@ class Journal:
                 )
                 for lead in wins
             )
+
+    def revoke(self, winner: Winner) -> None:
+        """For a winner that failed a later evaluation. Its own evaluation stays on record."""
+        with self._database.transaction() as session:
+            rows = select(WinnerRow).filter_by(run_id=self.run, workload=winner.lead.workload)
+            for row in session.scalars(rows.filter_by(speedup=winner.lead.speedup)):
+                session.delete(row)
 
     def add_release(self, routes: Sequence[Route]) -> None:
         with self._database.transaction() as session:

@@ -13,15 +13,15 @@ from warpsmith.agent.chat import Chat
 from warpsmith.errors import WarpsmithError
 from warpsmith.evaluators.machine import (
     describe_device,
-    require_compiler,
     resolve_device_type,
     why_no_gpu,
 )
-from warpsmith.evaluators.sandboxing import kernel_policy
+from warpsmith.evaluators.sandboxing import kernel_policy, require_compiler
 from warpsmith.evaluators.seat import Seat
 from warpsmith.kernels.candidate import Candidate
-from warpsmith.kernels.toolchain import CompilerNotFound, find_nvcc
+from warpsmith.kernels.compilers import CompilerNotFound, find_nvcc
 from warpsmith.sandbox.isolation import choose_isolation
+from warpsmith.sandbox.sandbox import Sandbox
 from warpsmith.storage.database import Database
 from warpsmith.terminal.console import print_table
 from warpsmith.value import Value
@@ -96,10 +96,10 @@ def _sandbox() -> str:
     isolation = choose_isolation()
     device = describe_device(resolve_device_type(None))
     try:
-        policy = kernel_policy(device)
+        policy = kernel_policy(device.type)
     except WarpsmithError as error:
         raise Absent(f"{isolation.name} is here, and can be tried once c++ works.") from error
-    with closing(Seat(device, policy)) as seat:
+    with closing(Seat(device, Sandbox(policy))) as seat:
         seat.session(Candidate(name="trial", source="run = print", origin="user"), TRIAL_SECONDS)
     return f"{isolation.name} runs code on the {device.type} device"
 

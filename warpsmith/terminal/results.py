@@ -2,6 +2,7 @@
 
 import shlex
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 
 from rich.text import Text
 
@@ -101,8 +102,10 @@ def print_workloads(run: Run, measured: Mapping[int, Winner], heading: str) -> N
         rows.append([*row, f"{baseline.floor / best:.0%}"])
     figures = ["Eager", "Compiled", *["Yours"] * has_own, heading, "Speedup", "Of floor"]
     print_table(["Workload", *figures], rows, figures)
+    for note in {baseline.note for baseline in baselines if baseline and baseline.note}:
+        out.print(note.partition("\n")[0])
     if any(winner.lead.wins and winner.lead.evidence == "profiler" for winner in measured.values()):
-        out.print("* Seen by the profiler only: the lead is too short for the judge's own clock.")
+        out.print("* Seen by the profiler only: the judge's own clock could not resolve the lead.")
 
 
 def print_run(run: Run) -> None:
@@ -116,19 +119,21 @@ def print_run(run: Run) -> None:
     ending = "" if run.status == "finished" else f" The run is {run.status}."
     out.print(f"Judged {counted(run.candidates, 'candidate')}, from {proposers}.{ending}")
     if run.speedup is None:
-        out.print("No winner: nothing held a lead over the baseline.", style="bold")
+        release = f" Release {run.release} holds the baseline." if run.release else ""
+        out.print(f"No winner: nothing held a lead over the baseline.{release}", style="bold")
     else:
         release = f"This is release {run.release}." if run.release else "It made no new release."
         out.print(f"{times(run.speedup)} the baseline overall. {release}", style="bold")
 
 
-def print_next_command(run: Run, target: str) -> None:
-    if run.winners:
-        words = ["export", "kernels", run.task.context.name]
+def print_next_command(run: Run, target: str, own: Path | None) -> None:
+    if run.winners or run.release:
+        words = ["export", "fast_ops", run.task.context.name]
     elif run.model or run.status != "finished":
         words = ["show", str(run.id)]
     else:
-        words = ["optimize", target, "--model", "NAME"]
+        words = ["optimize", target, "--device", run.device.type, "--model", "NAME"]
+        words += ["--from", str(own)] if own else []
     out.print(f"\nNext: {shlex.join(['warpsmith', *words])}")
 
 

@@ -12,22 +12,10 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from warpsmith.errors import WarpsmithError, WorkerFailed
 from warpsmith.evaluators.device import Device, DeviceType
 from warpsmith.evaluators.evaluator import Evaluator
+from warpsmith.workers.worker import Worker
 
 T = TypeVar("T")
 CLOSE_SECONDS = 3
-
-
-class Worker:
-    def __init__(self, device_type: DeviceType) -> None:
-        self._device_type = device_type
-        self._evaluator: Evaluator | None = None
-
-    def answer(self, request: Callable[[Evaluator], T]) -> T | WarpsmithError:
-        try:
-            self._evaluator = self._evaluator or Evaluator(self._device_type)
-            return request(self._evaluator)
-        except WarpsmithError as error:
-            return error  # raised, it would arrive wrapped in Ray's traceback
 
 
 class Pool:

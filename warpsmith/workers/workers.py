@@ -7,7 +7,8 @@ from typing import Protocol, TypeVar
 
 from warpsmith.evaluators.device import Device, DeviceType
 from warpsmith.evaluators.evaluator import Evaluator
-from warpsmith.evaluators.machine import require_compiler, resolve_device_type
+from warpsmith.evaluators.machine import resolve_device_type
+from warpsmith.evaluators.sandboxing import require_compiler
 from warpsmith.sandbox.isolation import choose_isolation
 
 T = TypeVar("T")

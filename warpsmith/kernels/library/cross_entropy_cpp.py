@@ -10,6 +10,7 @@ import torch
 CONFIGS = [{"chunk": chunk} for chunk in (2048, 512, 8192)]
 
 SOURCE = r"""
+#include <cfloat>
 #include <vectors.h>
 
 constexpr int64_t PADDING = -100;
@@ -17,7 +18,7 @@ constexpr int64_t PADDING = -100;
 template <class T> float row_loss(const T* row, int64_t vocab, int64_t target, int64_t chunk) {
   if (target == PADDING) return 0;
   if (target < 0 || target >= vocab) return NAN;
-  float top = -3.4e38f;  // finite, or a masked chunk would give infinity minus infinity
+  float top = -FLT_MAX;  // finite, or a masked chunk would give infinity minus infinity
   double total = 0;
   for (int64_t start = 0; start < vocab; start += chunk) {
     const T* x = row + start;

@@ -13,6 +13,8 @@ CONFIGS = [
     for block, warps in ((8192, 8), (8192, 16), (4096, 8), (4096, 4), (2048, 4))
 ]
 
+# A finite first maximum, or a masked group would give NaN.
+LOWEST = tl.constexpr(torch.finfo(torch.float32).min)
 LOG2_E = tl.constexpr(1.44269504)
 PADDING = tl.constexpr(-100)
 
@@ -24,7 +26,7 @@ def _cross_entropy(logits, target, loss, vocab, BLOCK: tl.constexpr) -> None:
     label = tl.load(target + row)
     chosen = tl.load(logits + label, (label >= 0) & (label < vocab), float("nan")).to(tl.float32)
     groups = tl.arange(0, BLOCK // 8)[:, None] * 8 + tl.arange(0, 8)
-    tops = tl.full((BLOCK // 8,), -3.4e38, tl.float32)  # finite, or a masked group would give NaN
+    tops = tl.full((BLOCK // 8,), LOWEST, tl.float32)
     totals = tl.zeros((BLOCK // 8,), tl.float32)
     for start in range(0, vocab, BLOCK):
         x = tl.load(logits + start + groups, start + groups < vocab, -float("inf")).to(tl.float32)

@@ -17,9 +17,10 @@ SOURCE = r"""
 #include <cooperative_groups.h>
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
+#include <cfloat>
 #include <cstdint>
 
-constexpr float LOWEST = -3.4e38f;  // a finite first maximum, or a masked stretch would give NaN
+constexpr float LOWEST = -FLT_MAX;  // a finite first maximum, or a masked stretch would give NaN
 constexpr int MAX_CLUSTER = 16;
 
 // The maximum of some logits, and the sum of their exponentials relative to it.

@@ -21,7 +21,8 @@ CONFIGS = [
     )
 ]
 
-LOWEST = tl.constexpr(-3.4e38)  # a finite first maximum, or a masked block would give NaN
+# A finite first maximum, or a masked block would give NaN.
+LOWEST = tl.constexpr(torch.finfo(torch.float32).min)
 
 
 @triton.jit

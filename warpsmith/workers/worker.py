@@ -1,0 +1,29 @@
+"""The Ray actor that holds a device's evaluator."""
+
+from collections.abc import Callable
+from typing import Any
+
+from warpsmith.errors import WarpsmithError
+from warpsmith.evaluators.device import DeviceType
+from warpsmith.evaluators.sandboxing import start_sandboxes
+
+
+class Worker:
+    """Errors are returned, because raised ones would arrive wrapped in Ray's traceback."""
+
+    def __init__(self, device_type: DeviceType) -> None:
+        self._error: WarpsmithError | None = None
+        try:
+            sandboxes = start_sandboxes(device_type)
+            # Only now, so that three imports of torch run side by side.
+            from warpsmith.evaluators.evaluator import Evaluator
+
+            self._evaluator = Evaluator(device_type, sandboxes)
+        except WarpsmithError as error:
+            self._error = error
+
+    def answer(self, request: Callable[[Any], object]) -> object:
+        try:
+            return self._error or request(self._evaluator)
+        except WarpsmithError as error:
+            return error
