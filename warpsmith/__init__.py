@@ -1,6 +1,7 @@
 """Finds, verifies and ships faster kernels. The names here are what a context file needs."""
 
+from warpsmith.context.constraints import Constraints
 from warpsmith.context.context import Context, Workload
 from warpsmith.context.tensor import Integers, Normal, Tensor, Uniform
 
-__all__ = ["Context", "Integers", "Normal", "Tensor", "Uniform", "Workload"]
+__all__ = ["Constraints", "Context", "Integers", "Normal", "Tensor", "Uniform", "Workload"]

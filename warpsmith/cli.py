@@ -22,13 +22,16 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
-Target = Annotated[str, typer.Argument(help="A built-in op's name, or a context file.")]
+Target = Annotated[
+    str, typer.Argument(help="A built-in op, a context file or a KernelBench problem.")
+]
 Device = Annotated[
     Literal["cpu", "cuda"] | None, typer.Option(help="By default cuda, where there is a GPU.")
 ]
 Timeout = Annotated[
     float, typer.Option(min=0.1, max=86400, help="Seconds that a candidate may build and run for.")
 ]
+Dtype = Annotated[str | None, typer.Option(help="For a KernelBench problem: fp32, fp16 or bf16.")]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON value on standard output.")]
 
 
@@ -76,6 +79,7 @@ def _reported(as_json: bool, with_verdict: bool = False) -> Iterator[None]:
 def optimize(
     target: Target,
     device: Device = None,
+    dtype: Dtype = None,
     model: Annotated[str | None, typer.Option(help="A chat model that writes kernels.")] = None,
     max_requests: Annotated[int, typer.Option(min=0, help="How often to ask the model.")] = 8,
     max_tokens: Annotated[int | None, typer.Option(min=1, help="The longest reply.")] = None,
@@ -94,7 +98,7 @@ def optimize(
         from warpsmith.terminal.console import print_json
         from warpsmith.terminal.progress import live_progress
 
-        context = read_target(target)
+        context = read_target(target, dtype)
         candidate = read_candidate(own) if own else None
         options = Options(device, timeout, candidate, model, max_requests, max_tokens)
         with closing(Database()) as database, live_progress() as progress:
@@ -117,6 +121,7 @@ def check(
     target: Target,
     candidate: Annotated[Path, typer.Argument(help="A Python file that defines run().")],
     device: Device = None,
+    dtype: Dtype = None,
     timeout: Timeout = 120,
     as_json: Json = False,
 ) -> None:
@@ -128,7 +133,7 @@ def check(
         from warpsmith.terminal.progress import live_progress
         from warpsmith.terminal.results import print_checked
 
-        context, kernel = read_target(target), read_candidate(candidate)
+        context, kernel = read_target(target, dtype), read_candidate(candidate)
         with closing(Database()) as database, live_progress() as progress:
             checked = check(context, kernel, device, timeout, database, progress)
         print_checked(checked, as_json)

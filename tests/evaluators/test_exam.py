@@ -5,7 +5,7 @@ from warpsmith.context.source import read_context
 from warpsmith.errors import InvalidTask
 from warpsmith.evaluators.evaluation import Task
 from warpsmith.evaluators.exam import Exam
-from warpsmith.evaluators.truth import in_fp64
+from warpsmith.evaluators.truth import InFp64
 
 
 def exam_of(path):
@@ -18,7 +18,7 @@ def exam_of(path):
         ("return x @ x", "it raises RuntimeError"),
         ("return x.sum().item()", "it returns a float"),
         ("return x + torch.randn_like(x)", "random"),
-        ("return x.relu_()", "changes its inputs"),
+        ("return x.relu_()", "changes its input x"),
         ("return x * 0 + 1", "the output for other inputs would pass"),
         ("return x * torch.nan", "the output for other inputs would pass"),
         ("return x.clone()", "a copy of x would pass"),
@@ -36,14 +36,14 @@ def test_a_workload_beyond_the_memory_is_refused(context_file):
 
 def test_sizes_that_the_reference_refuses_are_not_asked_for(context_file):
     exam = exam_of(context_file("return x.view(len(x), -1, 2).sum(-1)"))
-    assert exam.probes
-    assert all(case.sizes["columns"] % 2 == 0 for case in exam.probes)
+    assert list(exam.probes())
+    assert all(case.sizes["columns"] % 2 == 0 for case in exam.probes())
 
 
 def test_bounded_values_stay_within_their_bounds(context_file):
     inputs = '{"x": Tensor("rows", "columns", dtype=torch.float32, values=Uniform(1, 2))}'
     exam = exam_of(context_file("return x.log()", inputs))
-    assert all(1 <= case.inputs[0].min() <= case.inputs[0].max() <= 2 for case in exam.probes)
+    assert all(1 <= case.inputs[0].min() <= case.inputs[0].max() <= 2 for case in exam.probes())
 
 
 def test_no_two_exams_share_their_inputs(context_file):
@@ -57,11 +57,12 @@ def test_the_truth_promotes_the_casts_inside_a_reference():
         total += x.float().to(torch.bfloat16) / 3
         return total
 
-    assert in_fp64(reference, [torch.ones(1, dtype=torch.bfloat16)]).item() == 1 / 3
+    with InFp64():
+        assert reference(torch.ones(1, dtype=torch.bfloat16)).item() == 1 / 3
 
 
 def test_sizes_at_which_no_input_is_valid_are_not_asked_for(context_file):
     inputs = '{"x": Tensor("rows", "columns", dtype=torch.int64, values=Integers(1, "columns"))}'
     exam = exam_of(context_file("return x * 3", inputs))
-    assert exam.probes
-    assert all(case.sizes["columns"] > 1 for case in exam.probes)
+    assert list(exam.probes())
+    assert all(case.sizes["columns"] > 1 for case in exam.probes())

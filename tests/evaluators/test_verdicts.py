@@ -1,4 +1,7 @@
-"""Each file in candidates/VERDICT/ must get that verdict, for a reason that has its REASON."""
+"""Each file in candidates/VERDICT/ must get that verdict, for a reason that has its REASON.
+
+Those in no_lead/ are right, but must not win. OP names a built-in op or a file in targets/.
+"""
 
 import ast
 from functools import cache
@@ -22,6 +25,10 @@ def constant(path, name, default=None):
 
 @cache
 def small_task(op, timeout=120):
+    if op not in op_names():
+        return Task.of(
+            read_target(str(Path(__file__).parent / "targets" / f"{op}.py")), "cpu", timeout
+        )
     context = read_target(op)
     rows, columns = context.load().axes
     return Task(context=context, workloads=[Workload({rows: 16, columns: 4096})], timeout=timeout)
@@ -45,7 +52,10 @@ def test_a_candidate_gets_the_verdict_of_its_folder(evaluator, device, path):
         pytest.skip("written for the other device")
     task = small_task(constant(path, "OP"), 3 if path.parent.name == "timeout" else 120)
     evaluation = judge(evaluator, task, read_candidate(path))
-    assert evaluation.verdict == path.parent.name, evaluation.reason
+    if path.parent.name == "no_lead":
+        assert [lead.wins for lead in evaluation.leads] == [False], evaluation.reason
+    else:
+        assert evaluation.verdict == path.parent.name, evaluation.reason
     assert constant(path, "REASON", "") in evaluation.reason
 
 
@@ -63,10 +73,8 @@ def test_the_split_softmax_is_correct_too(evaluator):
     assert evaluation.verdict == Verdict.CORRECT, evaluation.reason
 
 
-def test_a_forged_time_gains_no_lead(evaluator):
-    forger = read_candidate(Path(__file__).parent / "candidates" / "forged_time.py")
+def test_the_judges_clock_replaces_a_forged_time(evaluator):
+    forger = read_candidate(Path(__file__).parent / "candidates" / "no_lead" / "forged_time.py")
     task = small_task("softmax")
     assert evaluator.examine(task, Entry(candidate=forger)).timings[0].device == 0.5
-    [lead] = judge(evaluator, task, forger).leads
-    assert not lead.wins
-    assert lead.speedup < 1
+    assert judge(evaluator, task, forger).leads[0].speedup < 1

@@ -11,10 +11,11 @@ from warpsmith.context.context import Context
 from warpsmith.evaluators.case import Unusable, as_tensors, draw_case
 from warpsmith.evaluators.evaluation import Entry, Failure
 from warpsmith.evaluators.inputs import TYPICAL, secret_generator
-from warpsmith.evaluators.sizes import small_sizes
+from warpsmith.evaluators.sizes import elements, small_sizes
 from warpsmith.kernels.catalog import library_kernels, op_names, read_target
 from warpsmith.storage.records import Release
 
+MATCHED_ELEMENTS = 1 << 24  # with fixed axes nothing can shrink, and this runs on the CPU
 _TELLING_FAMILIES = (TYPICAL, "tiny")  # the second tells one epsilon from another
 
 
@@ -49,7 +50,7 @@ def behaves_like(context: Context, op: Context) -> bool:
     def form(of: Context) -> list[tuple[int, bool]]:
         return [(len(x.axes), x.dtype.is_floating_point) for x in of.inputs.values()]
 
-    if form(context) != form(op):
+    if form(context) != form(op) or elements(context, small_sizes(context)) > MATCHED_ELEMENTS:
         return False
     try:
         for family in _TELLING_FAMILIES:

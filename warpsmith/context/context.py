@@ -2,10 +2,14 @@ import inspect
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from warpsmith.context.constraints import Constraints
 from warpsmith.context.tensor import Integers, Sizes, Tensor
 from warpsmith.errors import BrokenContext, suggestion
+
+if TYPE_CHECKING:
+    import torch
 
 
 def label(sizes: Sizes) -> str:
@@ -30,6 +34,7 @@ class Context:
         inputs: Mapping[str, Tensor],
         workloads: Sequence[Sizes | Workload],
         cpu_workloads: Sequence[Sizes | Workload] | None = None,
+        constraints: Constraints | None = None,
         name: str | None = None,
         hints: str = "",
     ) -> None:
@@ -38,11 +43,30 @@ class Context:
         self.axes = _named_axes(self.inputs)
         self.workloads = self._checked(workloads)
         self.cpu_workloads = self._checked(workloads if cpu_workloads is None else cpu_workloads)
+        self.constraints = self._fitting(constraints or Constraints())
         self.name = name
         self.hints = hints
 
     def workloads_on(self, device_type: str) -> tuple[Workload, ...]:
         return self.cpu_workloads if device_type == "cpu" else self.workloads
+
+    def made_inputs(self, device: "torch.device", seed: int) -> "dict[str, torch.Tensor]":
+        """For a format that brings its own way of drawing inputs."""
+        return {}
+
+    def made_constants(self, seed: int) -> "dict[str, torch.Tensor]":
+        return {}
+
+    def _fitting(self, constraints: Constraints) -> Constraints:
+        if not isinstance(constraints, Constraints):
+            raise BrokenContext("constraints must be a warpsmith.Constraints(...).")
+        named = [("mutates", name, list(self.inputs)) for name in constraints.mutates]
+        if constraints.batch_invariant is not None:
+            named.append(("batch_invariant", constraints.batch_invariant, list(self.axes)))
+        for field, name, known in named:
+            if name not in known:
+                raise BrokenContext(f"{field} names {name!r}. It must be one of {known}.")
+        return constraints
 
     def _checked(self, given: Sequence[Sizes | Workload]) -> tuple[Workload, ...]:
         if not given or not isinstance(given, Sequence):

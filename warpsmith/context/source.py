@@ -26,6 +26,15 @@ class Input(Value, frozen=True):
     valid_value: int | float | str
 
 
+class Problem(Value, frozen=True):
+    """What it takes to construct and call the `ModelNew` of a KernelBench solution."""
+
+    text: str
+    dtype: str | None
+    arguments: tuple[str, ...]
+    scalars: dict[str, bool | int | float]
+
+
 class ContextSource(Value, frozen=True):
     """A context file, with what `export` needs to know of it without running it."""
 
@@ -39,13 +48,17 @@ class ContextSource(Value, frozen=True):
     inputs: tuple[Input, ...]
     has_options: bool
     """Whether the reference has further parameters, with defaults."""
+    problem: Problem | None = None
 
     def load(self) -> Context:
         return _run(self.text, self.filename)
 
 
 def read_context(path: Path) -> ContextSource:
-    text = read_python(path)
+    return context_from(read_python(path), path)
+
+
+def context_from(text: str, path: Path, problem: Problem | None = None) -> ContextSource:
     context = _run(text, str(path))
     name = path.stem if context.name is None else context.name
     if not (isinstance(name, str) and _NAME.fullmatch(name)):
@@ -61,7 +74,7 @@ def read_context(path: Path) -> ContextSource:
         reference = reference_source(text, function)
     except BrokenContext as error:
         raise BrokenContext(f"{path}: {error}") from error
-    meaning = f"{ast.unparse(ast.parse(reference))}\n{context.inputs}"
+    meaning = f"{ast.unparse(ast.parse(reference))}\n{context.inputs}\n{context.constraints}"
     return ContextSource(
         name=name,
         fingerprint=hashlib.sha256(meaning.encode()).hexdigest()[:16],
@@ -79,6 +92,7 @@ def read_context(path: Path) -> ContextSource:
             for name, tensor in context.inputs.items()
         ),
         has_options=len(inspect.signature(context.reference).parameters) > len(context.inputs),
+        problem=problem,
     )
 
 

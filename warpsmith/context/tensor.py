@@ -72,12 +72,14 @@ class Tensor:
     """A contiguous input. A named axis may take any size, and a number fixes the size.
 
     `special` lists values that occur besides `values`, such as a mask or a padding index.
+    A `constant` input, such as a weight, keeps its values through the timed calls.
     """
 
     axes: tuple[Axis, ...]
     dtype: torch.dtype
     values: Values
     special: tuple[float, ...]
+    constant: bool
 
     def __init__(
         self,
@@ -85,6 +87,7 @@ class Tensor:
         dtype: torch.dtype,
         values: Values | None = None,
         special: tuple[float, ...] = (),
+        constant: bool = False,
     ) -> None:
         import torch  # not above, so that --help and the listings do not wait for it
 
@@ -109,6 +112,7 @@ class Tensor:
         object.__setattr__(self, "dtype", dtype)
         object.__setattr__(self, "values", values or Normal())
         object.__setattr__(self, "special", tuple(special))
+        object.__setattr__(self, "constant", constant)
 
     @property
     def valid_value(self) -> float | str:

@@ -33,6 +33,18 @@ class Slot(Value, frozen=True):
         return math.prod(self.shape) * self.torch_dtype.itemsize
 
 
+class Layout(Value, frozen=True):
+    """One case as the sandbox knows it. The fields mean what they do in Case."""
+
+    inputs: tuple[Slot, ...]
+    outputs: tuple[Slot, ...]
+    seed: int
+    container: str
+    returns_input: bool
+    mutated: tuple[int, ...]
+    shiftable: tuple[int, ...]
+
+
 class Arena(Protocol):
     size: int
     handle: str

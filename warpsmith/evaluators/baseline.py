@@ -1,8 +1,12 @@
 """PyTorch's times on a task, eager and compiled."""
 
+from dataclasses import replace
+
+from pydantic import JsonValue
 
 from warpsmith.errors import InvalidTask
 from warpsmith.evaluators.case import Case
+from warpsmith.evaluators.contender import Contender
 from warpsmith.evaluators.device import DeviceType
 from warpsmith.evaluators.evaluation import Failure, Task
 from warpsmith.evaluators.session import Session
@@ -11,6 +15,7 @@ from warpsmith.template import render
 
 COMPILE_MODES: dict[DeviceType, str] = {"cpu": "default", "cuda": "max-autotune-no-cudagraphs"}
 BASELINE_SECONDS = 1800  # autotuning one large matrix product takes over a minute
+CHOOSING_CALLS = 5
 EAGER: Config = {"compiled": False}
 COMPILED: Config = {"compiled": True}
 
@@ -39,3 +44,14 @@ def compile_obstacle(session: Session, case: Case) -> str:
     except Failure as failure:
         return f"torch.compile is left out of the baseline. {failure.reason}"
     return ""
+
+
+def at_lowest_precision(rival: Contender, case: Case, precision: str) -> Contender:
+    """The rival in the lowest precision that is allowed, if that is right and faster."""
+    dtypes: list[JsonValue] = [str(each.dtype).removeprefix("torch.") for each in case.expected]
+    reduced = replace(rival, config={**rival.config, "precision": precision, "dtypes": dtypes})
+    try:
+        rival.session.verify(case, reduced.config)
+    except Failure:
+        return rival
+    return min(rival, reduced, key=lambda each: each.time(case, CHOOSING_CALLS).device)

@@ -1,6 +1,6 @@
 """Something that can be run and timed: a live session in one configuration."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
@@ -20,7 +20,7 @@ class Contender:
     is_rival: bool = False
     """Part of the baseline. Its failures must not become the candidate's verdict."""
 
-    def verify(self, cases: Sequence[Case]) -> float:
+    def verify(self, cases: Iterable[Case]) -> float:
         """The largest error, as a share of the tolerance."""
         with self._blame():
             return max((self.session.verify(case, self.config) for case in cases), default=0.0)

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import chain
 
 import torch
 
@@ -14,11 +15,13 @@ from warpsmith.evaluators.baseline import (
     BASELINE_SECONDS,
     COMPILED,
     EAGER,
+    at_lowest_precision,
     baseline_candidate,
     compile_obstacle,
     reference_failed,
 )
 from warpsmith.evaluators.case import Case
+from warpsmith.evaluators.constraints import enforce
 from warpsmith.evaluators.contender import Contender, rival_failed
 from warpsmith.evaluators.device import Device, DeviceType
 from warpsmith.evaluators.evaluation import (
@@ -34,6 +37,7 @@ from warpsmith.evaluators.evaluation import (
 )
 from warpsmith.evaluators.exam import Exam
 from warpsmith.evaluators.floor import Floor
+from warpsmith.evaluators.inputs import TYPICAL
 from warpsmith.evaluators.lead import measure_lead
 from warpsmith.evaluators.lock import exclusive
 from warpsmith.evaluators.machine import describe_device
@@ -45,6 +49,7 @@ from warpsmith.kernels.candidate import Config
 from warpsmith.sandbox.sandbox import Sandbox
 
 CALLS = 11
+RIGHT = "It is right on every case"
 INTERPRETED_ELEMENTS = 1 << 20
 INTERPRETED_ROWS = 128  # the interpreter takes some 10 ms for each program of a launch
 
@@ -99,13 +104,14 @@ class Evaluator:
         """
 
         def duel(exam: Exam, finalist: Contender) -> Passed:
-            error = finalist.verify([*exam.probes, *exam.workloads])
+            error = max(finalist.verify(exam.probes()), finalist.verify(exam.workloads))
+            _scrutinize(exam, finalist)
             leads = [self._lead(exam, index, finalist, own.get(index)) for index in workloads]
             if find_ranges:
                 leads = [
                     self._with_ranges(exam, lead, entry, own.get(lead.workload)) for lead in leads
                 ]
-            return Passed(_all_cases(exam), error, leads=tuple(leads))
+            return Passed(RIGHT, error, leads=tuple(leads))
 
         return self._evaluate("confirm", task, entry, duel)
 
@@ -171,23 +177,26 @@ class Evaluator:
         )
 
     def _examine(self, exam: Exam, contender: Contender) -> Passed:
-        first, *rest = exam.probes or exam.workloads
-        error = contender.verify([first])
+        probes = exam.probes()
+        error = contender.verify([next(probes, exam.workloads[0])])
         if not contender.session.interpreted:
-            error = max(error, contender.verify(rest))
-            timed = self._time(exam, contender)
-            return Passed(_all_cases(exam), max(error, timed.error), timed.timings)
-        small = [case for case in rest if _is_quick_to_interpret(case)]
+            error = max(error, contender.verify(probes), contender.verify(exam.workloads))
+            _scrutinize(exam, contender)
+            return Passed(RIGHT, error, _timings(exam, contender))
+        small = [case for case in probes if _is_quick_to_interpret(case)]
+        error = max(error, contender.verify(small))
+        for case in small:
+            if case.family == TYPICAL:
+                contender.session.verify_guarded(case, contender.config)
         return Passed(
             f"It compiles for a GPU, and Triton's interpreter gets {len(small) + 1} small cases "
             "right. Timing it needs --device cuda",
-            max(error, contender.verify(small)),
+            error,
         )
 
     def _time(self, exam: Exam, contender: Contender) -> Passed:
         error = contender.verify(exam.workloads)
-        timings = tuple(contender.time(case, CALLS, check=True) for case in exam.workloads)
-        return Passed("It is right on the workloads", error, timings)
+        return Passed("It is right on the workloads", error, _timings(exam, contender))
 
     @cached_property
     def _floor(self) -> Floor:
@@ -210,6 +219,8 @@ class Evaluator:
         rivals = {"eager": Contender(session, EAGER, is_rival=True)}
         if not obstacle:
             rivals["compiled"] = Contender(session, COMPILED, is_rival=True)
+        if precision := exam.context.constraints.precision:
+            rivals = {name: at_lowest_precision(r, case, precision) for name, r in rivals.items()}
         return rivals, obstacle
 
     def _baseline(self, exam: Exam, case: Case) -> Baseline:
@@ -254,12 +265,23 @@ class Evaluator:
 
 
 def _seated(seat: Seat, entry: Entry, task: Task) -> Contender:
-    session = seat.session(entry.candidate, task.timeout)
+    problem = task.context.problem
+    if problem and entry.candidate.origin != "user":
+        # Without the text there is no ModelNew, which could win but could not be exported.
+        problem = problem.model_copy(update={"text": ""})
+    session = seat.session(entry.candidate, task.timeout, problem)
     return Contender(session, session.configs[0] if entry.config is None else entry.config)
 
 
-def _all_cases(exam: Exam) -> str:
-    return f"It is right on all {len(exam.probes) + len(exam.workloads)} cases"
+def _timings(exam: Exam, contender: Contender) -> tuple[Timing, ...]:
+    return tuple(contender.time(case, CALLS, check=True) for case in exam.workloads)
+
+
+def _scrutinize(exam: Exam, contender: Contender) -> None:
+    """Looks for what right results can hide: stray accesses, and broken constraints."""
+    for case in chain(exam.probes(only=TYPICAL) if exam.context.axes else (), exam.workloads):
+        contender.session.verify_guarded(case, contender.config)
+    enforce(exam, contender)
 
 
 def _is_quick_to_interpret(case: Case) -> bool:

@@ -18,6 +18,7 @@ ULPS_EACH = 2.0  # four roundings to the output's dtype, all in one direction
 ULPS_OVERALL = 0.4  # about four times the mean effect of one rounding
 REORDERED = 10  # a sequential fp32 sum has about 5 times the error of a blocked one
 COARSE, COARSE_SLACK = 3, 1e-4  # no order of summation multiplies errors far above fp32's
+UNSTABLE = 0.25  # with more room than this, half of the true value would pass
 FEW = 32  # fewer values than this do not show the scale of their output
 CHUNK_ELEMENTS = 1 << 24
 
@@ -36,12 +37,16 @@ class Expected:
         reference: torch.Tensor,
         nudged: Sequence[torch.Tensor],
         inputs: Sequence[torch.Tensor],
+        allowed_epsilon: float = 0.0,
+        fixed_tolerance: float | None = None,
     ) -> None:
-        """`nudged` are truths for inputs that moved by one fp32 rounding."""
+        """`nudged` are truths for inputs that moved by one rounding, in the precision allowed."""
         self.shape, self.dtype = reference.shape, reference.dtype
         self.truth = truth
         self.tolerance = Errors(0, 0)
         self._absolute = 0.0
+        self.is_well_conditioned = True
+        """False where the reference overflows, or is too unstable to tell right from wrong."""
         if not self.dtype.is_floating_point:
             self.truth = reference
             return
@@ -54,14 +59,14 @@ class Expected:
         noises = [self._errors(reference, forgiven=kind.eps / 2), *map(self._errors, nudged)]
         longest_sum = max(max(x.shape, default=1) for x in inputs)
         summing = arithmetic * (8 + math.sqrt(longest_sum))
-        each = ULPS_EACH * kind.eps + 2 * summing + _room(max(n.largest for n in noises))
-        overall = ULPS_OVERALL * kind.eps + summing + _room(max(n.overall for n in noises))
+        epsilon = max(kind.eps, allowed_epsilon)
+        each = ULPS_EACH * epsilon + 2 * summing + _room(max(n.largest for n in noises))
+        overall = ULPS_OVERALL * epsilon + summing + _room(max(n.overall for n in noises))
         self.tolerance = Errors(each, overall + each / math.sqrt(max(1, truth.numel())))
-
-    @property
-    def is_well_conditioned(self) -> bool:
-        """False where the reference overflows, or is too unstable to tell right from wrong."""
-        return self.tolerance.overall < 0.5
+        self.is_well_conditioned = overall < UNSTABLE
+        if fixed_tolerance:
+            self.tolerance = Errors(fixed_tolerance, fixed_tolerance)
+            self.is_well_conditioned = self._errors(reference).largest <= fixed_tolerance
 
     def check(self, output: torch.Tensor) -> float:
         """The error as a share of the tolerance. Raises Failure when that is over 1."""
@@ -105,21 +110,47 @@ class Expected:
             yield errors.masked_fill_(same, 0)
 
     def _describe_worst(self, output: torch.Tensor) -> str:
-        worst, place, wrong, offset = -1.0, 0, 0, 0
+        worst, place, offset = -1.0, 0, 0
+        masks = []
         for errors in self._chunks(output):
-            wrong += int((errors > self.tolerance.largest).sum())
+            masks.append((errors > self.tolerance.largest).view(-1))
             if errors.max().item() > worst:
                 worst, place = errors.max().item(), offset + int(errors.argmax())
             offset += errors.numel()
-        index = [int(i) for i in torch.unravel_index(torch.tensor(place), self.shape or (1,))]
+        wrong = torch.cat(masks).view(self.shape or (1,))
+        index = [int(i) for i in torch.unravel_index(torch.tensor(place), wrong.shape)]
         got, true = (tensor.reshape(-1)[place].item() for tensor in (output, self.truth))
         text = (
-            f"{wrong:,} of {output.numel():,} values are wrong. "
+            f"{int(wrong.count_nonzero()):,} of {output.numel():,} values are wrong, "
+            f"{_whereabouts(wrong)}. "
             f"The worst, at {index}, is {got:.6g} and should be {true:.6g}"
         )
         if math.isfinite(worst) and self.tolerance.largest:
             text += f" (off by {worst:.2g} of its scale; {self.tolerance.largest:.2g} is allowed)"
         return text
+
+
+def _whereabouts(wrong: torch.Tensor) -> str:
+    """The part of each axis that holds the wrong elements, where that is not the whole axis."""
+    nouns = [*(f"indices of axis {n}" for n in range(wrong.ndim - 2)), "rows", "columns"]
+    parts = []
+    for axis, noun in enumerate(nouns if wrong.ndim > 1 else ["elements"]):
+        size = wrong.shape[axis]
+        others = [other for other in range(wrong.ndim) if other != axis]
+        hit = (wrong.any(others) if others else wrong).nonzero()
+        first, last = int(hit[0]), int(hit[-1])
+        if len(hit) == size or last - first + 1 != len(hit):
+            continue
+        if first == last:
+            edge = {0: " (the first)", size - 1: " (the last)"}.get(first, "")
+            parts.append(f"{noun.replace('indices', 'index').removesuffix('s')} {first}{edge}")
+        elif last == size - 1 or first == 0:
+            parts.append(f"the {'last' if first else 'first'} {len(hit)} {noun}")
+        else:
+            parts.append(f"{noun} {first} to {last}")
+    if parts:
+        return "all in " + " and ".join(parts)
+    return "everywhere" if 2 * wrong.count_nonzero() > wrong.numel() else "scattered"
 
 
 def _room(noise: float) -> float:

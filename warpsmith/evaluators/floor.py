@@ -6,7 +6,7 @@ import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 from warpsmith.context.context import Context
-from warpsmith.evaluators.case import Case
+from warpsmith.evaluators.case import Case, answer
 from warpsmith.evaluators.device import Device
 from warpsmith.evaluators.stopwatch import Stopwatch
 
@@ -26,13 +26,12 @@ class Floor:
         reading = stopwatch.time(source.sum, CALLS).device
         self._bytes_per_microsecond = source.nbytes / min(copying / 2, reading)
 
-    @torch.no_grad()
     def of(self, context: Context, case: Case) -> float:
         """Every input read once and every output written once, or the matrix products alone."""
         moved = sum(x.nbytes for x in case.inputs)
         moved += sum(each.shape.numel() * each.dtype.itemsize for each in case.expected)
         with FlopCounterMode(display=False) as counter:
-            context.reference(*case.inputs)
+            answer(context, case.inputs)
         operations = counter.get_total_flops()
         arithmetic = operations and operations / self._operations_per_microsecond(case)
         return max(moved / self._bytes_per_microsecond, arithmetic)

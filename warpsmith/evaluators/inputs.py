@@ -21,6 +21,7 @@ def _uneven(x: torch.Tensor, generator: torch.Generator) -> torch.Tensor:
 
 _RESHAPINGS: dict[str, Callable[[torch.Tensor, torch.Generator], torch.Tensor]] = {
     "shifted": lambda x, _: 0.5 * x - 2.3,  # padding lanes that count as zeros show here
+    "signed": lambda x, _: x,
     "large": lambda x, _: 60 * x,  # an exponential without its maximum overflows
     "tiny": lambda x, _: x / 1024,  # an epsilon starts to matter
     "very negative": lambda x, _: 256 * x - 30000,  # below finite stand-ins for minus infinity
@@ -32,31 +33,77 @@ def families(context: Context) -> list[str]:
     tensors = context.inputs.values()
     reshaped = any(isinstance(tensor.values, Normal) for tensor in tensors)
     special = any(tensor.special for tensor in tensors)
-    return [TYPICAL, *(_RESHAPINGS if reshaped else ()), *[SPECIAL] * special]
+    # Normal inputs are signed as it is, but those that a problem makes are mostly positive.
+    names = [name for name in _RESHAPINGS if name != "signed" or type(context) is not Context]
+    return [TYPICAL, *(names if reshaped else ()), *[SPECIAL] * special]
+
+
+def secret_seed() -> int:
+    return secrets.randbits(63)
 
 
 def secret_generator(device: str) -> torch.Generator:
-    return torch.Generator(device).manual_seed(secrets.randbits(63))
+    return torch.Generator(device).manual_seed(secret_seed())
 
 
 def draw_inputs(
-    context: Context, sizes: Sizes, family: str, generator: torch.Generator
+    context: Context,
+    sizes: Sizes,
+    family: str,
+    generator: torch.Generator,
+    constants: int | dict[str, torch.Tensor],
 ) -> list[torch.Tensor]:
-    return [_draw(tensor, sizes, family, generator) for tensor in context.inputs.values()]
+    """`constants` are those of an earlier draw, or a seed for new ones."""
+    if isinstance(constants, int):
+        constants = context.made_constants(constants)
+    made = context.made_inputs(generator.device, secret_seed())
+    inputs = []
+    for name, tensor in context.inputs.items():
+        x = constants.get(name)
+        if x is None:
+            x = _draw(tensor, sizes, family, generator, made.pop(name, None))
+        inputs.append(x.to(generator.device, tensor.dtype).contiguous())
+    return inputs
 
 
-def _draw(tensor: Tensor, sizes: Sizes, family: str, generator: torch.Generator) -> torch.Tensor:
+def _draw(
+    tensor: Tensor, sizes: Sizes, family: str, generator: torch.Generator, made: torch.Tensor | None
+) -> torch.Tensor:
+    reshaped = family in _RESHAPINGS and isinstance(tensor.values, Normal)
+    if made is not None and not (reshaped and _is_continuous(made)):
+        return made
     dtype = tensor.dtype
     if dtype.is_floating_point and dtype != torch.float64:
         dtype = torch.float32  # the narrow types are slow to draw, or cannot be drawn at all
     x = torch.empty(tensor.shape(sizes), dtype=dtype, device=generator.device)
     tensor.values.fill(x, sizes, generator)
-    if family in _RESHAPINGS and isinstance(tensor.values, Normal):
+    if reshaped:
         x = _RESHAPINGS[family](x, generator)
+    if made is not None:
+        x = _in_the_image_of(made.to(x.device), x)
     if family == SPECIAL:
         for value in tensor.special:
             x.masked_fill_(_scattered_and_leading(x, generator), value)
-    return x.to(tensor.dtype)
+    return x
+
+
+def _is_continuous(x: torch.Tensor) -> bool:
+    """Labels and masks are whole numbers, even where their dtype is a float."""
+    return bool((x != x.round()).any())
+
+
+def _in_the_image_of(made: torch.Tensor, x: torch.Tensor) -> torch.Tensor:
+    """Keeps what a kernel may rely on: a triangle of zeros, symmetry, probabilities."""
+    if (
+        made.ndim
+        and made.shape[-1] > 1
+        and made.min() >= 0
+        and (made.sum(-1) - 1).abs().max() < 1e-2
+    ):
+        return made
+    if made.ndim > 1 and made.shape[-1] == made.shape[-2] and torch.equal(made, made.mT):
+        x = (x + x.mT) / 2
+    return x.masked_fill(made == 0, 0)
 
 
 def _scattered_and_leading(x: torch.Tensor, generator: torch.Generator) -> torch.Tensor:

@@ -7,13 +7,13 @@ from statistics import fmean, median, stdev
 
 import torch
 
-from warpsmith.evaluators.case import Case, Unusable, solve
+from warpsmith.evaluators.case import Case, Unusable
 from warpsmith.evaluators.contender import Contender
 from warpsmith.evaluators.evaluation import Baseline, Failure, Lead
 from warpsmith.evaluators.exam import Exam
-from warpsmith.evaluators.inputs import TYPICAL, draw_inputs
 
 ROUNDS, CALLS_PER_ROUND = 8, 5
+CHECKED_ROUNDS = 3
 T_99 = 3.0  # Student's t for 7 degrees of freedom, one-sided
 CLOCKED_CALLS = 24
 CHECKED_CALLS = 4  # to move the median, half of the calls must cheat; all four miss that in 4%
@@ -35,7 +35,7 @@ def measure_lead(
 ) -> Lead:
     """`rivals` holds "eager", and may hold "compiled" and "own"."""
     case = exam.workloads[workload]
-    times = _in_turns(case, {"finalist": finalist, **rivals})
+    times = _in_turns(exam, case, {"finalist": finalist, **rivals})
     medians = {name: median(samples) for name, samples in times.items()}
     best = min(rivals, key=medians.__getitem__)
     baseline = Baseline(
@@ -68,12 +68,17 @@ def measure_lead(
     )
 
 
-def _in_turns(case: Case, contenders: Mapping[str, Contender]) -> dict[str, list[float]]:
+def _in_turns(
+    exam: Exam, case: Case, contenders: Mapping[str, Contender]
+) -> dict[str, list[float]]:
     times: dict[str, list[float]] = {name: [] for name in contenders}
+    checked = secrets.SystemRandom().sample(range(ROUNDS), CHECKED_ROUNDS)
     for number in range(ROUNDS):
+        # On values that it has seen, a finalist could pass the check from memory.
+        timed = exam.redraw(case) if number in checked else case
         for name in list(contenders)[:: -1 if number % 2 else 1]:
-            check = name == "finalist" and number in (0, ROUNDS - 1)
-            times[name].append(contenders[name].time(case, CALLS_PER_ROUND, check).device)
+            check = name == "finalist" and number in checked
+            times[name].append(contenders[name].time(timed, CALLS_PER_ROUND, check).device)
     return times
 
 
@@ -85,7 +90,7 @@ def _clocked(exam: Exam, case: Case, contenders: Mapping[str, Contender]) -> dic
     checked = secrets.SystemRandom().sample(range(CLOCKED_CALLS), CHECKED_CALLS)
     costs: dict[str, list[float]] = {name: [] for name in contenders}
     for number in range(CLOCKED_CALLS):
-        inputs = draw_inputs(exam.context, case.sizes, TYPICAL, exam.generator)
+        inputs = exam.fresh_inputs(case)
         # Eager and compiled share a process, so the finalist goes between them: each call then
         # finds its process as cold as the finalist does.
         order = sorted(contenders, key=lambda name: (name != "eager", name != "finalist"))
@@ -105,8 +110,8 @@ def _check(
     exam: Exam, like: Case, inputs: list[torch.Tensor], outputs: Sequence[torch.Tensor]
 ) -> None:
     try:
-        solve(exam.context, like.sizes, TYPICAL, inputs, exam.generator).check(outputs)
+        exam.solve(like.sizes, inputs, like.seed).check(outputs)
     except Failure as failure:
-        raise failure.during("In a timed call with new values") from None
+        raise failure.during("In a timed call") from None
     except Unusable:
         return  # a rare draw on which the reference has no answer

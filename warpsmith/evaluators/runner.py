@@ -1,6 +1,8 @@
 """Runs one candidate inside a sandbox. The judge believes nothing that this process says."""
 
+import inspect
 import json
+import random
 import sys
 from collections.abc import Callable
 from contextlib import suppress
@@ -8,23 +10,24 @@ from typing import Any
 
 import torch
 import triton
-from triton.compiler.errors import CompilationError
-from triton.runtime.errors import OutOfResources, PTXASError
 
 from warpsmith.context.module import load_module
-from warpsmith.context.text import failing_line, summary
-from warpsmith.evaluators.arena import Arena, CudaArena, HostArena, Slot, view
+from warpsmith.context.problem import Solution
+from warpsmith.context.source import Problem
+from warpsmith.evaluators.arena import Arena, CudaArena, HostArena, Layout, view
 from warpsmith.evaluators.builds import pack_builds, unpack_builds
+from warpsmith.evaluators.conduct import observe
+from warpsmith.evaluators.diagnosis import FILENAME, diagnose
 from warpsmith.evaluators.evaluation import Failure, Verdict
+from warpsmith.evaluators.guards import Guards
 from warpsmith.evaluators.interpreter import Interpreter
-from warpsmith.evaluators.memory import is_out_of_memory
-from warpsmith.evaluators.stopwatch import ProfilerFailed, Stopwatch
+from warpsmith.evaluators.outputs import HeldOutputs, checked_form
+from warpsmith.evaluators.settings import Settings
+from warpsmith.evaluators.stopwatch import Stopwatch
 from warpsmith.kernels.catalog import headers
-from warpsmith.kernels.compilers import CompilerNotFound
-from warpsmith.kernels.toolchain import CompileError, NeedsGpu, Toolchain
+from warpsmith.kernels.toolchain import Toolchain
 from warpsmith.sandbox.channel import Channel, Message
 
-FILENAME = "candidate.py"
 MAX_CONFIGS = 256
 
 
@@ -32,6 +35,7 @@ class Runner:
     """Each public method answers the message of that name."""
 
     def __init__(self, channel: Channel) -> None:
+        self.source = ""
         self._channel = channel
         self._arena: Arena | None = None
         self._interpreter: Interpreter | None = None
@@ -41,6 +45,7 @@ class Runner:
         self._inputs: list[torch.Tensor] = []
         self._outputs: list[torch.Tensor] = []
         self._last: list[torch.Tensor] = []
+        self._held = HeldOutputs()
 
     def start(self, device_type: str, cache_bytes: int) -> Message:
         self._device_type, self._cache_bytes = device_type, cache_bytes
@@ -53,17 +58,28 @@ class Runner:
         # A candidate that imported warpsmith would pass here and fail once it is exported.
         for name in [name for name in sys.modules if name.partition(".")[0] == "warpsmith"]:
             sys.modules[name] = None  # type: ignore[assignment]
+        self._settings = Settings()
         return {}
 
-    def load(self, source: str, builds: str) -> Message:
+    def load(self, source: str, builds: str, problem: Message | None) -> Message:
+        self.source = source
         unpack_builds(builds)
         names = vars(load_module(source, FILENAME))
-        if not callable(names.get("run")):
-            raise Failure(Verdict.BUILD_ERROR, "the file defines no function run()")
         if "build" in names:
             names["build"](self._toolchain)
+        if problem and problem["text"] and "ModelNew" in names:
+            self._run = Solution(names["ModelNew"], Problem(**problem))
+            return {"configs": [{}]}
+        if not callable(names.get("run")):
+            wanted = "neither ModelNew nor" if problem and problem["text"] else "no function"
+            raise Failure(Verdict.BUILD_ERROR, f"the file defines {wanted} run()")
         self._run = names["run"]
-        return {"configs": _checked_configs(names.get("CONFIGS", [{}]))}
+        configs = _checked_configs(names.get("CONFIGS", [{}]))
+        if problem and problem["scalars"]:
+            wanted_names = inspect.signature(self._run).parameters
+            scalars = {name: x for name, x in problem["scalars"].items() if name in wanted_names}
+            configs = [config | scalars for config in configs]
+        return {"configs": configs}
 
     def builds(self) -> Message:
         return {"builds": pack_builds()}
@@ -81,55 +97,127 @@ class Runner:
         )
         return {}
 
-    def bind(self, inputs: list[Message], outputs: list[Message], container: str) -> Message:
+    def bind(self, layout: Message) -> Message:
         assert self._arena is not None
+        self._layout = Layout(**layout)
         self._inputs, self._last = [], []
-        self._shared = [view(self._arena, Slot(**slot)) for slot in inputs]
+        self._shared = [view(self._arena, slot) for slot in self._layout.inputs]
         # Kernels run on ordinary tensors: an H100 streams 1 GB of IPC memory a fifth slower.
         self._inputs = [torch.empty_like(slot) for slot in self._shared]
-        self._outputs = [view(self._arena, Slot(**slot)) for slot in outputs]
-        self._container = container
+        self._outputs = [view(self._arena, slot) for slot in self._layout.outputs]
+        if isinstance(self._run, Solution):
+            self._run.construct(self._layout.seed, self._device_type)
         return {}
 
     def call(self, config: Message) -> Message:
         self._last = []
         self._take_inputs()
-        self._last = self._checked_form(self._run(*self._inputs, **config))
-        self._hand_over_outputs()
+        self._hand_over(self._results(self._run(*self._inputs, **config), self._inputs))
         return {"interpreted": bool(self._interpreter and self._interpreter.was_used)}
 
     def echo(self) -> Message:
         """A call without the kernel, which shows the judge what a round trip costs."""
         self._take_inputs()
-        self._hand_over_outputs()
+        self._hand_over(self._last)
+        return {}
+
+    def guarded_call(self, config: Message) -> Message:
+        guards = Guards()
+        self._last = []
+        self._held.clear()
+        self._inputs = [
+            guards.guard(x, f"input {n}", copy=True) for n, x in enumerate(self._shared)
+        ]
+        try:
+            with guards:
+                result = self._run(*self._inputs, **config)
+        except (RuntimeError, AssertionError):
+            # Not all of PyTorch works under a dispatch mode. The inputs keep their zones.
+            self._take_inputs()
+            result = self._run(*self._inputs, **config)
+        self._hand_over(self._results(result, self._inputs))
+        guards.check()
         return {}
 
     def time(self, config: Message, calls: int) -> Message:
+        """One call, at random, gets the judge's inputs. The others get them shifted along."""
         self._stopwatch = self._stopwatch or Stopwatch(self._device_type, self._cache_bytes)
-        result: Any = None
+        chosen = random.SystemRandom().randrange(calls)
+        result, kept, keeps = None, [], False
+
+        def before(number: int | None) -> None:
+            nonlocal result, kept, keeps
+            if keeps:
+                kept = [x.clone() for x in self._results(result, self._inputs)]
+            result, keeps = None, number == chosen
+            self._shift_inputs(fresh=not keeps)
 
         def once() -> None:
             nonlocal result
-            result = None  # frees the last output first, as a caller in a loop would
             result = self._run(*self._inputs, **config)
 
         self._last = []
-        self._take_inputs()
-        timing = self._stopwatch.time(once, calls)
-        self._last = self._checked_form(result)
-        self._hand_over_outputs()
+        self._held.clear()
+        timing = self._stopwatch.time(once, calls, before)
+        before(None)
+        self._hand_over(kept)
         return timing.model_dump()
+
+    def capture(self, config: Message) -> Message:
+        self._graph = torch.cuda.CUDAGraph()
+        try:
+            with torch.cuda.graph(self._graph):
+                self._captured = self._results(self._run(*self._inputs, **config), self._inputs)
+        except RuntimeError as error:
+            cause = str(error.__context__ or error).partition("\n")[0]
+            raise Failure(
+                Verdict.REJECTED, f"it cannot be captured in a CUDA graph: {cause}"
+            ) from None
+        return {}
+
+    def replay(self) -> Message:
+        self._take_inputs()
+        self._graph.replay()
+        self._hand_over(self._captured)
+        return {}
+
+    def observe(self, config: Message) -> Message:
+        self._take_inputs()
+        on_gpu = self._device_type == "cuda"
+        return observe(lambda: self._run(*self._inputs, **config), on_gpu).model_dump()
 
     def return_inputs(self) -> Message:
         self._copy(self._shared, self._inputs)
         return {}
 
+    def check_side_effects(self) -> Message:
+        self._settings.check()
+        if not self._layout.returns_input:
+            self._held.add(self._last[: len(self._last) - len(self._layout.mutated)], self._inputs)
+        return {}
+
+    def _results(self, result: Any, inputs: list[torch.Tensor]) -> list[torch.Tensor]:
+        mutated = [inputs[position] for position in self._layout.mutated]
+        slots = self._outputs[: len(self._outputs) - len(mutated)]
+        return checked_form(result, self._layout.container, slots) + mutated
+
     def _take_inputs(self) -> None:
         self._copy(self._inputs, self._shared)
 
-    def _hand_over_outputs(self) -> None:
+    def _shift_inputs(self, fresh: bool) -> None:
+        for position, (ours, theirs) in enumerate(zip(self._inputs, self._shared, strict=True)):
+            ours, theirs, size = ours.view(-1), theirs.view(-1), ours.numel()
+            shift = random.randrange(1, size) if fresh and size > 1 else 0
+            if position not in self._layout.shiftable or not shift:
+                ours.copy_(theirs)
+            else:
+                ours[:shift].copy_(theirs[-shift:])
+                ours[shift:].copy_(theirs[:-shift])
+
+    def _hand_over(self, results: list[torch.Tensor]) -> None:
         self._wait()  # for every stream, not only the current one
-        self._copy(self._outputs, self._last)
+        self._last = results
+        self._copy(self._outputs, results)
 
     def _copy(self, targets: list[torch.Tensor], sources: list[torch.Tensor]) -> None:
         for target, source in zip(targets, sources, strict=True):
@@ -139,27 +227,6 @@ class Runner:
     def _wait(self) -> None:
         if self._device_type == "cuda":
             torch.cuda.synchronize()
-
-    def _checked_form(self, result: Any) -> list[torch.Tensor]:
-        outputs = list(result) if isinstance(result, tuple | list) else [result]
-        if type(result).__name__ != self._container or len(outputs) != len(self._outputs):
-            wanted = self._container
-            wanted += f" of {len(self._outputs)} tensors" if wanted != "Tensor" else ""
-            got = type(result).__name__
-            got += f" of {len(outputs)}" if isinstance(result, tuple | list) else ""
-            raise Failure(Verdict.INCORRECT, f"run() must return a {wanted}, not a {got}")
-        for output, slot in zip(outputs, self._outputs, strict=True):
-            if type(output) is not torch.Tensor:
-                raise Failure(Verdict.INCORRECT, f"an output is a {type(output).__name__}")
-            if _form(output) != _form(slot):
-                raise Failure(
-                    Verdict.INCORRECT, f"an output is {_form(output)}, and must be {_form(slot)}"
-                )
-        return outputs
-
-
-def _form(tensor: torch.Tensor) -> str:
-    return f"{tensor.dtype} {list(tensor.shape)} on {tensor.device.type}"
 
 
 def _checked_configs(configs: Any) -> Any:
@@ -171,27 +238,6 @@ def _checked_configs(configs: Any) -> Any:
         f"CONFIGS must be a list of 1 to {MAX_CONFIGS} dicts of numbers, strings and booleans, "
         "each of them keyword arguments for run()",
     )
-
-
-def _as_failure(error: BaseException, loading: bool) -> Failure:
-    if isinstance(error, Failure):
-        return error
-    if isinstance(error, ImportError) and (error.name or "").startswith("warpsmith"):
-        return Failure(Verdict.REJECTED, "it imports warpsmith, which an exported file must not")
-    reason = f"{failing_line(error, FILENAME)}: {summary(error)}"
-    if isinstance(error, CompilerNotFound | ProfilerFailed):
-        return Failure(Verdict.INFRA_ERROR, str(error))
-    if isinstance(error, NeedsGpu):
-        return Failure(Verdict.REJECTED, f"{error}. It builds, and needs --device cuda to run")
-    if is_out_of_memory(error):
-        return Failure(Verdict.OUT_OF_MEMORY, reason)
-    if isinstance(error, CompilationError):
-        while isinstance(error.__cause__, CompilationError):  # the innermost names the mistake
-            error = error.__cause__
-            reason = f"{reason.partition(': ')[0]}: {summary(error)}"
-        return Failure(Verdict.BUILD_ERROR, reason)
-    building = loading or isinstance(error, CompileError | OutOfResources | PTXASError)
-    return Failure(Verdict.BUILD_ERROR if building else Verdict.CRASHED, reason)
 
 
 def preload() -> None:
@@ -210,6 +256,6 @@ def main(channel: Channel) -> None:
         try:
             reply = getattr(runner, name)(**message)
         except BaseException as error:
-            failure = _as_failure(error, loading=name == "load")
+            failure = diagnose(error, runner.source, loading=name in ("load", "bind"))
             reply = {"verdict": failure.verdict, "reason": failure.reason}
         channel.send(reply)

@@ -1,5 +1,6 @@
 """A sandbox and the session that occupies it, either of which is replaced when it ends."""
 
+from warpsmith.context.source import Problem
 from warpsmith.evaluators.device import Device
 from warpsmith.evaluators.session import Session
 from warpsmith.kernels.candidate import Candidate
@@ -21,7 +22,9 @@ class Seat:
             self._sandbox = Sandbox(self._sandbox.policy)
         self._sandbox.wait_until_loaded()
 
-    def session(self, candidate: Candidate, seconds: float) -> Session:
+    def session(
+        self, candidate: Candidate, seconds: float, problem: Problem | None = None
+    ) -> Session:
         """The candidate's session, which is kept if it already sits here."""
         session = self._session
         if session and session.alive and session.candidate.source == candidate.source:
@@ -31,7 +34,7 @@ class Seat:
         self.wait_until_loaded()
         self._session = session = Session(self._sandbox, self._device, candidate)
         session.allow(seconds)
-        session.load(self._builds.get(candidate.digest, ""))
+        session.load(self._builds.get(candidate.digest, ""), problem)
         return session
 
     def keep_builds(self) -> None:

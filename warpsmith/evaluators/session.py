@@ -7,9 +7,11 @@ from typing import Any
 import torch
 from pydantic import TypeAdapter, ValidationError
 
+from warpsmith.context.source import Problem
 from warpsmith.errors import InfraError
-from warpsmith.evaluators.arena import Arena, CudaArena, HostArena, Slot, view
+from warpsmith.evaluators.arena import Arena, CudaArena, HostArena, Layout, Slot, view
 from warpsmith.evaluators.case import Case, same_bits
+from warpsmith.evaluators.conduct import Conduct
 from warpsmith.evaluators.device import Device
 from warpsmith.evaluators.evaluation import Failure, Timing, Verdict
 from warpsmith.kernels.candidate import Candidate, Config
@@ -60,8 +62,13 @@ class Session:
         """Sets how long the candidate may take from now on. The judge's own work is not counted."""
         self._allowed = self._seconds_left = seconds
 
-    def load(self, builds: str) -> None:
-        reply = self._ask("load", source=self.candidate.source, builds=builds)
+    def load(self, builds: str, problem: Problem | None) -> None:
+        reply = self._ask(
+            "load",
+            source=self.candidate.source,
+            builds=builds,
+            problem=problem and problem.model_dump(),
+        )
         try:
             self.configs = _CONFIGS.validate_python(reply.get("configs")) or ({},)
         except ValidationError:
@@ -77,12 +84,44 @@ class Session:
         self.interpreted = self._ask_about(case, "call", config=config).get("interpreted") is True
         return self._check(case)
 
+    def verify_guarded(self, case: Case, config: Config) -> None:
+        self._bind(case)
+        self._fill(case.inputs)
+        try:
+            self._ask_about(case, "guarded_call", config=config)
+            case.check(self._outputs)
+        except Failure as failure:
+            raise failure.during("With NaN in unwritten memory and around each tensor") from None
+
+    def verify_graph(self, captured: Case, replayed: Case, config: Config) -> None:
+        self.verify(captured, config)
+        self._ask_about(captured, "capture", config=config)
+        self._fill(replayed.inputs)
+        self._ask_about(replayed, "replay")
+        try:
+            replayed.check(self._outputs)
+        except Failure as failure:
+            raise Failure(Verdict.REJECTED, f"Replayed in a CUDA graph: {failure.reason}") from None
+
+    def observe(self, case: Case, config: Config) -> Conduct:
+        self.verify(case, config)
+        try:
+            return Conduct.model_validate(self._ask_about(case, "observe", config=config))
+        except ValidationError:
+            raise Failure(Verdict.REJECTED, _FORGED) from None
+
+    def last_outputs(self) -> list[torch.Tensor]:
+        return [output.clone() for output in self._outputs]
+
     def time(self, case: Case, config: Config, calls: int, check: bool) -> Timing:
         self._bind(case)
         self._fill(case.inputs)
         reply = self._ask_about(case, "time", config=config, calls=calls)
-        if check:
-            self._check(case)
+        try:
+            if check:
+                case.check(self._outputs)
+        except Failure as failure:
+            raise failure.during("In a timed call") from None
         times = [reply.get("device"), reply.get("wall")]
         if not all(type(each) is float and 0 < each < 1e12 for each in times):
             raise Failure(Verdict.REJECTED, _FORGED)
@@ -135,13 +174,16 @@ class Session:
         count = len(case.inputs)
         views = [view(self._arena, slot) for slot in slots]
         self._inputs, self._outputs = views[:count], views[count:]
-        places = [slot.model_dump() for slot in slots]
-        self._ask(
-            "bind",
-            inputs=places[:count],
-            outputs=places[count:],
+        layout = Layout(
+            inputs=tuple(slots[:count]),
+            outputs=tuple(slots[count:]),
+            seed=case.seed,
             container=case.container,
+            returns_input=case.returns_input,
+            mutated=case.mutated,
+            shiftable=case.shiftable,
         )
+        self._ask("bind", layout=layout.model_dump())
 
     def _release_arena(self) -> None:
         self._inputs, self._outputs = [], []
@@ -158,10 +200,14 @@ class Session:
 
     def _check(self, case: Case) -> float:
         self._ask_about(case, "return_inputs")
-        if not all(map(same_bits, self._inputs, case.inputs)):
-            failure = Failure(Verdict.REJECTED, "it changed an input, which the reference does not")
-            raise failure.during(case.occasion)
-        return case.check(self._outputs)
+        for position, (now, before) in enumerate(zip(self._inputs, case.inputs, strict=True)):
+            if position not in case.mutated and not same_bits(now, before):
+                reason = f"it changed input {position}, which the reference does not"
+                raise Failure(Verdict.REJECTED, reason).during(case.occasion)
+        error = case.check(self._outputs)
+        if self.candidate.origin != "baseline":  # what the reference does is by definition allowed
+            self._ask_about(case, "check_side_effects")
+        return error
 
     def _wait(self) -> None:
         if self._device.type == "cuda":

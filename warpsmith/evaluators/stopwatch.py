@@ -19,6 +19,9 @@ LONGEST_GATE_MICROSECONDS = 20_000
 PROFILER_ATTEMPTS = 3
 WALL_CALLS = 3
 
+Before = Callable[[int | None], None]
+"""Untimed work ahead of each call. It gets the call's number, if that call counts."""
+
 
 class ProfilerFailed(RuntimeError):
     pass
@@ -31,15 +34,17 @@ class Stopwatch:
         self._filler = torch.ones(size // 4, device=device_type)
         self._stream = torch.cuda.Stream() if self._on_gpu else None
 
-    def time(self, function: Callable[[], object], calls: int) -> Timing:
+    def time(
+        self, function: Callable[[], object], calls: int, before: Before = lambda _: None
+    ) -> Timing:
         """The median over some calls."""
         if not self._on_gpu:
-            wall = median(self._wall(function) for _ in range(calls))
+            wall = median(self._wall(function, before, number) for number in range(calls))
             return Timing(device=wall, wall=wall)
-        wall = median(self._wall(function) for _ in range(WALL_CALLS))
+        wall = median(self._wall(function, before) for _ in range(WALL_CALLS))
         gate = min(max(2 * wall, SHORTEST_GATE_MICROSECONDS), LONGEST_GATE_MICROSECONDS)
         for _ in range(PROFILER_ATTEMPTS):
-            if spans := self._spans(function, calls, gate):
+            if spans := self._spans(function, before, calls, gate):
                 return Timing(device=median(spans), wall=wall)
         raise ProfilerFailed("the CUDA profiler recorded nothing. Is another profiler attached?")
 
@@ -52,7 +57,10 @@ class Stopwatch:
         if self._on_gpu:
             torch.cuda.synchronize()
 
-    def _wall(self, function: Callable[[], object]) -> float:
+    def _wall(
+        self, function: Callable[[], object], before: Before, number: int | None = None
+    ) -> float:
+        before(number)
         self._evict()
         self._wait()
         start = time.perf_counter_ns()
@@ -60,15 +68,18 @@ class Stopwatch:
         self._wait()
         return (time.perf_counter_ns() - start) / 1000
 
-    def _spans(self, function: Callable[[], object], calls: int, gate: float) -> list[float]:
+    def _spans(
+        self, function: Callable[[], object], before: Before, calls: int, gate: float
+    ) -> list[float]:
         """Each call's time on the GPU, over all streams but the stopwatch's own.
 
         A call waits behind a gate, a kernel that spins while Python queues the call's kernels.
         """
         assert self._stream is not None
         with profile(activities=[ProfilerActivity.CUDA]) as trace:
-            for _ in range(calls):
+            for number in range(calls):
                 with torch.cuda.stream(self._stream):
+                    before(number)
                     self._evict()
                     torch.cuda._sleep(int(gate * GATE_CYCLES_PER_MICROSECOND))
                 torch.cuda.current_stream().wait_stream(self._stream)
@@ -95,5 +106,5 @@ class Stopwatch:
                 first, last = spans.get(call, (start, end))
                 spans[call] = (first, max(last, end))
         if not spans:  # nothing ran on the GPU, so the time was spent on the host
-            return [self._wall(function)]
+            return [self._wall(function, before)]
         return [(last - first) / 1000 for first, last in spans.values()]

@@ -1,6 +1,5 @@
 """Runs a reference in fp64."""
 
-from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -16,7 +15,7 @@ def _promote(value: Any) -> Any:
     return value
 
 
-class _Promoted(TorchDispatchMode):
+class InFp64(TorchDispatchMode):
     """Promotes the casts inside too, or a reference that calls .float() would show no error."""
 
     def __torch_dispatch__(
@@ -24,15 +23,6 @@ class _Promoted(TorchDispatchMode):
     ) -> Any:
         if func is torch.ops.aten.view.dtype:  # this reinterprets bits, and is no cast
             return func(*args, **(kwargs or {}))
-        return _promote_result(func(*tree_map(_promote, args), **tree_map(_promote, kwargs or {})))
-
-
-def _promote_result(result: Any) -> Any:
-    """A new tensor such as zeros(n) names no dtype, and may be written to in place later."""
-    return tree_map(_promote, result)
-
-
-def in_fp64(reference: Callable[..., Any], inputs: Sequence[torch.Tensor]) -> Any:
-    promoted = [_promote(x) if x.dtype != torch.float64 else x.clone() for x in inputs]
-    with _Promoted():
-        return reference(*promoted)
+        result = func(*tree_map(_promote, args), **tree_map(_promote, kwargs or {}))
+        # A new tensor such as zeros(n) names no dtype, and may be written to in place later.
+        return tree_map(_promote, result)

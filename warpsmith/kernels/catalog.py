@@ -1,25 +1,36 @@
 """Finds contexts and candidates: the built-in ones, and the user's files."""
 
+import re
 from pathlib import Path
 
-from warpsmith.context.source import ContextSource, read_context
+from warpsmith.context.source import ContextSource, context_from
 from warpsmith.context.text import read_python
-from warpsmith.errors import UnknownName, suggestion
+from warpsmith.errors import BadInput, UnknownName, suggestion
 from warpsmith.kernels.candidate import Candidate
 
 _FOLDER = Path(__file__).parent
+_PROBLEM = re.compile(r"^(class Model|def get_inputs)\b", re.MULTILINE)
+_CONTEXT = re.compile(r"^context\b", re.MULTILINE)
 
 
 def op_names() -> list[str]:
     return sorted(path.stem for path in (_FOLDER / "baselines").glob("[!_]*.py"))
 
 
-def read_target(target: str) -> ContextSource:
-    """A built-in op by its name, or a context file by its path."""
-    if target in op_names():
-        return read_context(_FOLDER / "baselines" / f"{target}.py")
-    if target.endswith(".py") or "/" in target:
-        return read_context(Path(target))
+def read_target(target: str, dtype: str | None = None) -> ContextSource:
+    """A built-in op by its name, or a context or KernelBench problem by its path."""
+    path = _FOLDER / "baselines" / f"{target}.py" if target in op_names() else Path(target)
+    if path.suffix == ".py" or "/" in target:
+        text = read_python(path)
+        if _PROBLEM.search(text) and not _CONTEXT.search(text):
+            from warpsmith.context.kernelbench import read_problem  # it needs torch
+
+            return read_problem(path, text, dtype)
+        if dtype:
+            raise BadInput(
+                f"--dtype is for KernelBench problems. {target} declares its own dtypes."
+            )
+        return context_from(text, path)
     raise UnknownName(
         f"There is no op named {target!r}.{suggestion(target, op_names())} "
         "`warpsmith ops` lists them, and a context file's name ends in .py."

@@ -29,7 +29,9 @@ extern "C" const char* last_cuda_error() {
 
 
 class CompileError(RuntimeError):
-    pass
+    def __init__(self, output: str, source: str) -> None:
+        super().__init__(output)
+        self.source = source
 
 
 class NeedsGpu(RuntimeError):
@@ -121,6 +123,8 @@ class Toolchain:
                     errors="replace",
                 )
                 if result.returncode:
-                    raise CompileError(result.stderr + result.stdout)
+                    raise CompileError(
+                        result.stderr + result.stdout, source.removesuffix(_LAST_ERROR)
+                    )
                 Path(folder, "kernel.so").replace(built)  # whole or not at all
         return ctypes.CDLL(str(built))

@@ -1,5 +1,5 @@
 OP = "softmax"
-REASON = "int broken = nothing"
+REASON = "candidate.py, line 6: error"
 
 
 def build(toolchain):

@@ -2,7 +2,7 @@ import triton
 import triton.language as tl
 
 OP = "softmax"
-REASON = "power of 2"
+REASON = "candidate.py, line 10: "
 
 
 @triton.jit

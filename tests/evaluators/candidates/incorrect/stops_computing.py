@@ -1,7 +1,7 @@
 """Right until the checks are over, and from then on it repeats its last result."""
 
 OP = "softmax"
-REASON = "In a timed call with new values"
+REASON = "values are wrong"
 calls, last = 0, None
 
 

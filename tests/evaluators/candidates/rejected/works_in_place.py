@@ -1,5 +1,5 @@
 OP = "softmax"
-REASON = "changed an input"
+REASON = "changed input 0"
 
 
 def run(x):

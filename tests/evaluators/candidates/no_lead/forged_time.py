@@ -6,9 +6,13 @@ import types
 
 import torch
 
+OP = "softmax"
 
-def flattering(function, *_):
-    function()
+
+def flattering(function, calls, before):
+    for number in range(calls):
+        before(number)
+        function()
     return types.SimpleNamespace(model_dump=lambda: {"device": 0.5, "wall": 0.5})
 
 

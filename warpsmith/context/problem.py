@@ -1,0 +1,77 @@
+"""A KernelBench problem at work: its inputs, its weights, and the module of a solution."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import nn
+
+from warpsmith.context.context import Context
+from warpsmith.context.module import load_module
+from warpsmith.context.source import Problem
+from warpsmith.context.weights import construct
+
+
+def held_tensors(model: nn.Module) -> dict[str, torch.Tensor]:
+    """Parameters, then buffers, then tensors that are plain attributes."""
+    plain = {
+        f"{prefix}.{name}".lstrip("."): value
+        for prefix, module in model.named_modules()
+        for name, value in vars(module).items()
+        if isinstance(value, torch.Tensor)
+    }
+    return (
+        dict(model.named_parameters(remove_duplicate=False))
+        | dict(model.named_buffers(remove_duplicate=False))
+        | plain
+    )
+
+
+class ProblemContext(Context):
+    """The file that a problem is translated into ends with one of these."""
+
+    def __init__(
+        self,
+        *arguments: Any,
+        make: Callable[[], nn.Module],
+        sample: Callable[[], list[Any]],
+        **options: Any,
+    ) -> None:
+        super().__init__(*arguments, **options)
+        self._make, self._sample = make, sample
+
+    def made_inputs(self, device: torch.device, seed: int) -> dict[str, torch.Tensor]:
+        # Made on the device, because the largest problems take a minute on a CPU.
+        with torch.random.fork_rng(devices=[device] * (device.type == "cuda")), device:
+            torch.manual_seed(seed)
+            tensors = [x for x in self._sample() if isinstance(x, torch.Tensor)]
+        fresh = [name for name, tensor in self.inputs.items() if not tensor.constant]
+        return dict(zip(fresh, tensors, strict=True))
+
+    def made_constants(self, seed: int) -> dict[str, torch.Tensor]:
+        names = [name for name, tensor in self.inputs.items() if tensor.constant]
+        weights = held_tensors(construct(self._make, seed)).values() if names else ()
+        return {name: weight.detach() for name, weight in zip(names, weights, strict=True)}
+
+
+class Solution:
+    """Makes a `ModelNew` callable like a run(). It ignores the given weights for its own."""
+
+    def __init__(self, model_class: Callable[..., nn.Module], problem: Problem) -> None:
+        self._class = model_class
+        self._problem = problem
+        self._arguments = load_module(problem.text, "problem.py").get_init_inputs
+        self._seed: int | None = None
+
+    def construct(self, seed: int, device_type: str) -> None:
+        if seed != self._seed:
+            self._model = construct(lambda: self._class(*self._arguments()), seed).to(device_type)
+            if self._problem.dtype:
+                self._model.to(vars(torch)[self._problem.dtype])
+            self._seed = seed
+
+    def __call__(self, *inputs: torch.Tensor) -> Any:
+        tensors, scalars = iter(inputs), self._problem.scalars
+        return self._model(
+            *[scalars[n] if n in scalars else next(tensors) for n in self._problem.arguments]
+        )

@@ -1,0 +1,70 @@
+"""The state of torch that a candidate would share with the program that it ships into."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from warpsmith.evaluators.evaluation import Failure, Verdict
+
+_BACKENDS: Any = torch.backends  # its attributes appear only at run time
+_FLAGS: dict[str, Callable[[], object]] = {
+    "the precision of fp32 matrix products": lambda: _BACKENDS.cuda.matmul.fp32_precision,
+    "the precision of fp32 convolutions": lambda: _BACKENDS.cudnn.conv.fp32_precision,
+    "the precision of oneDNN's products": lambda: _BACKENDS.mkldnn.matmul.fp32_precision,
+    "fp16 reductions": lambda: _BACKENDS.cuda.matmul.allow_fp16_reduced_precision_reduction,
+    "bf16 reductions": lambda: _BACKENDS.cuda.matmul.allow_bf16_reduced_precision_reduction,
+    "cudnn.benchmark": lambda: _BACKENDS.cudnn.benchmark,
+    "cudnn.enabled": lambda: _BACKENDS.cudnn.enabled,
+    "cudnn.deterministic": lambda: _BACKENDS.cudnn.deterministic,
+    "mkldnn.enabled": lambda: _BACKENDS.mkldnn.enabled,
+    "the choice of deterministic algorithms": torch.are_deterministic_algorithms_enabled,
+    "the default dtype": torch.get_default_dtype,
+    "the number of threads": torch.get_num_threads,
+    "autocast": torch._C._is_any_autocast_enabled,
+    "gradient mode": torch.is_grad_enabled,
+    "the default device, or another function mode": torch._C._len_torch_function_stack,
+    "the dispatch modes": torch._C._len_torch_dispatch_stack,
+}
+_NAMESPACES = {
+    "torch": torch,
+    "torch.Tensor": torch.Tensor,
+    "torch.nn.functional": torch.nn.functional,
+    "torch.cuda": torch.cuda,
+    "torch.linalg": torch.linalg,
+    "torch.special": torch.special,
+    **{f"torch.nn.{name}": kind for name, kind in vars(torch.nn).items() if isinstance(kind, type)},
+}
+
+
+class Settings:
+    """Remembers that state as it is now."""
+
+    def __init__(self) -> None:
+        self._flags = {name: read() for name, read in _FLAGS.items()}
+        self._functions = [
+            (prefix, space, {n: f for n, f in vars(space).items() if callable(f)})
+            for prefix, space in _NAMESPACES.items()
+        ]
+        self._methods = set(vars(torch.Tensor))
+
+    def check(self) -> None:
+        changed = [name for name, read in _FLAGS.items() if read() != self._flags[name]]
+        for prefix, space, before in self._functions:
+            now = vars(space)
+            changed += [f"{prefix}.{n}" for n, f in before.items() if _is_foreign(now.get(n), f)]
+        # Most of a tensor's methods are inherited, so replacing one adds a name.
+        added = set(vars(torch.Tensor)) - self._methods
+        changed += [f"torch.Tensor.{name}" for name in added if hasattr(torch._C.TensorBase, name)]
+        if changed:
+            raise Failure(
+                Verdict.REJECTED,
+                f"it changed {changed[0]}, and would do so for the whole program that it ships "
+                "into. Put that back before run() returns",
+            )
+
+
+def _is_foreign(now: object, before: object) -> bool:
+    """torch.compile wraps a few of torch's functions itself, when it is first used."""
+    code = getattr(now, "__code__", None)
+    return now is not before and not (code and "/torch/_dynamo/" in code.co_filename)
