@@ -74,5 +74,6 @@ def kernel_policy(device_type: DeviceType, cache: Path | None = None) -> Policy:
         readable=(*toolkits, *programs, *libraries),
         writable=(cache,) if cache else (),
         devices=tuple(Path("/dev").glob("nvidia*")) if device_type == "cuda" else (),
+        gpu=device_type == "cuda",
         environment=environment,
     )

@@ -3,8 +3,10 @@
 import shutil
 import subprocess
 from pathlib import Path
+from typing import IO
 
-from warpsmith.sandbox.policy import Launch, Policy
+from warpsmith.sandbox.launch import Launch, launch_subprocess
+from warpsmith.sandbox.policy import Policy
 
 _SCRATCH = ["/scratch", "/dev/shm"]
 # As process 1, the parent cannot be killed by its children, and takes them all along when it ends.
@@ -28,7 +30,7 @@ class Bubblewrap:
             )
         return None
 
-    def launch(self, policy: Policy, folder: Path) -> Launch:
+    def launch(self, policy: Policy, folder: Path, log: IO[bytes]) -> Launch:
         command = [str(shutil.which("bwrap")), *_NAMESPACES, "--cap-drop", "ALL"]
         command += ["--proc", "/proc", "--dev", "/dev"]
         for scratch in _SCRATCH:
@@ -41,4 +43,4 @@ class Bubblewrap:
             for path in paths:
                 command += [option, str(path), str(path)]
         command += ["--remount-ro", "/dev", "--remount-ro", "/", "--chdir", "/"]
-        return Launch(command, _SCRATCH)
+        return launch_subprocess(policy, log, _SCRATCH, command)

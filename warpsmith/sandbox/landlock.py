@@ -4,9 +4,11 @@ import ctypes
 import os
 import struct
 from pathlib import Path
+from typing import IO
 
 from warpsmith.sandbox import seccomp
-from warpsmith.sandbox.policy import Launch, Policy
+from warpsmith.sandbox.launch import Launch, launch_subprocess
+from warpsmith.sandbox.policy import Policy
 
 # From linux/landlock.h. These system calls have the same numbers on every architecture.
 _CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446
@@ -33,12 +35,12 @@ class Landlock:
             return "Landlock needs libseccomp (`apt install libseccomp2`)."
         return None
 
-    def launch(self, policy: Policy, folder: Path) -> Launch:
+    def launch(self, policy: Policy, folder: Path, log: IO[bytes]) -> Launch:
         # Landlock itself shuts what matters in /proc: other processes' memory, files and variables.
         readable = [*policy.all_readable(), "/proc"]
         writable = [folder, *policy.writable, *policy.devices, *_HARMLESS_DEVICES]
         rules = {"readable": list(map(str, readable)), "writable": list(map(str, writable))}
-        return Launch([], [str(folder)], rules)
+        return launch_subprocess(policy, log, [str(folder)], confine=rules)
 
 
 def confine(readable: list[str], writable: list[str]) -> None:

@@ -111,7 +111,8 @@ class Parent:
 
 
 def _empty(folder: Path) -> None:
-    folder.chmod(0o700)
+    with suppress(PermissionError):  # in a container it is root's, and no child could lock it
+        folder.chmod(0o700)
     for root, names, _ in os.walk(folder):
         for path in (Path(root, name) for name in names):
             if not path.is_symlink():
@@ -123,8 +124,17 @@ def _empty(folder: Path) -> None:
             entry.unlink()
 
 
+def _connect(address: str) -> socket.socket:
+    """By an inherited descriptor, or by a path in a container, which inherits none."""
+    if address.isdigit():
+        return socket.socket(fileno=int(address))
+    connection = socket.socket(socket.AF_UNIX)
+    connection.connect(address)
+    return connection
+
+
 def main() -> None:
-    control = Channel(socket.socket(fileno=int(sys.argv[1])), takes_files=True)
+    control = Channel(_connect(sys.argv[1]), takes_files=True)
     settings = control.receive()
     module = import_module(settings["module"])
     module.preload()

@@ -1,6 +1,7 @@
 """What code in a sandbox may see and use."""
 
 import sys
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from importlib.util import find_spec
 from pathlib import Path
@@ -8,7 +9,7 @@ from pathlib import Path
 import psutil
 
 # Programs, libraries and facts about the hardware. Of /etc, only what compilers and loaders read.
-_SYSTEM = (
+SYSTEM = (
     "/usr",
     "/bin",
     "/sbin",
@@ -36,6 +37,8 @@ class Policy:
     readable: tuple[Path, ...] = ()
     writable: tuple[Path, ...] = ()
     devices: tuple[Path, ...] = ()
+    gpu: bool = False
+    """Whether it uses the owner's first GPU. A container gets that in place of `devices`."""
     environment: dict[str, str] = field(default_factory=dict)
     memory_bytes: int = field(default_factory=_half_of_memory)
     disk_bytes: int = 4 << 30
@@ -47,29 +50,21 @@ class Policy:
         order = [Path(entry).absolute() for entry in sys.path]
         return list(dict.fromkeys([*(entry for entry in order if entry in folders), *folders]))
 
-    def all_readable(self) -> list[Path]:
+    def package_folders(self) -> list[Path]:
         # Of warpsmith only the package: its parent may be a checkout that holds the user's files.
-        paths = [
-            *map(Path, (*_SYSTEM, sys.prefix, sys.base_prefix, sys.executable)),
-            *(_folder_of(name).parent for name in ("psutil", *self.packages)),
-            _folder_of("warpsmith"),
-            *self.readable,
-        ]
-        found = {form for path in paths if path.exists() for form in (path, path.resolve())}
-        found -= {Path.home(), *Path.home().parents}
-        return sorted(path for path in found if found.isdisjoint(path.parents))
+        others = [_folder_of(name).parent for name in ("psutil", *self.packages)]
+        return [*others, _folder_of("warpsmith")]
+
+    def all_readable(self) -> list[Path]:
+        system = map(Path, (*SYSTEM, sys.prefix, sys.base_prefix, sys.executable))
+        return outermost([*system, *self.package_folders(), *self.readable])
 
 
-@dataclass(frozen=True)
-class Launch:
-    """How one kind of isolation enforces a policy."""
-
-    wrapper: list[str]
-    """The command that the sandbox's parent runs under."""
-    scratch: list[str]
-    """Folders that are emptied after each child. The first is its home."""
-    confine: dict[str, list[str]] | None = None
-    """Arguments for landlock.confine(), where each child must lock itself in."""
+def outermost(paths: Iterable[Path]) -> list[Path]:
+    """Those that exist, also by their real names, less the user's home and those inside another."""
+    found = {form for path in paths if path.exists() for form in (path, path.resolve())}
+    found -= {Path.home(), *Path.home().parents}
+    return sorted(path for path in found if found.isdisjoint(path.parents))
 
 
 def _folder_of(package: str) -> Path:

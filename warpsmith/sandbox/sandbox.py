@@ -1,10 +1,8 @@
 """A sandbox as its owner sees it: one child at a time, each as fresh as the first."""
 
-import os
 import signal
 import socket
 import subprocess
-import sys
 import tempfile
 import time
 from collections.abc import Sequence
@@ -15,6 +13,7 @@ from typing import Literal, NoReturn
 from warpsmith.errors import NoSandbox
 from warpsmith.sandbox.channel import Channel, ChannelClosed, Garbled, Message
 from warpsmith.sandbox.isolation import choose_isolation
+from warpsmith.sandbox.launch import last_words
 from warpsmith.sandbox.policy import Policy
 
 PARENT_PATIENCE_SECONDS = 300  # importing torch from a cold network disk can take minutes
@@ -42,28 +41,9 @@ class Sandbox:
         with ExitStack() as stack:
             folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="warpsmith-"))
             self._log = stack.enter_context(tempfile.TemporaryFile())
-            launch = isolation.launch(policy, Path(folder))
-            ours, theirs = socket.socketpair()
-            self._control = Channel(stack.enter_context(ours))
-            parent = [sys.executable, "-P", "-u", "-m", "warpsmith.sandbox.parent"]
-            with theirs:
-                self._process = subprocess.Popen(
-                    [*launch.wrapper, *parent, str(theirs.fileno())],
-                    env={
-                        "HOME": launch.scratch[0],
-                        "TMPDIR": launch.scratch[0],
-                        "USER": "sandbox",
-                        "LANG": "C.UTF-8",
-                        "PATH": os.defpath,
-                        "PYTHONPATH": os.pathsep.join(map(str, policy.import_path())),
-                        **policy.environment,
-                    },
-                    stdin=subprocess.DEVNULL,
-                    stdout=self._log,
-                    stderr=self._log,
-                    pass_fds=[theirs.fileno()],
-                    start_new_session=True,  # Ctrl-C is for the owner, who then closes this
-                )
+            launch = isolation.launch(policy, Path(folder), self._log)
+            self._process = launch.process
+            self._control = Channel(stack.enter_context(launch.control))
             self._control.send(
                 {
                     "module": policy.module,
@@ -117,10 +97,8 @@ class Sandbox:
                 return answer
         self._process.kill()
         self._process.wait()
-        self._log.seek(0)
-        last_words = self._log.read().decode(errors="replace").strip().splitlines()[-1:]
         raise NoSandbox(
-            f"The sandbox stopped: {''.join(last_words) or 'it was killed'}. "
+            f"The sandbox stopped: {last_words(self._log) or 'it was killed'}. "
             "Run `warpsmith doctor` to see what it lacks."
         )
 

@@ -22,6 +22,7 @@ from warpsmith.kernels.candidate import Candidate
 from warpsmith.kernels.compilers import CompilerNotFound, find_nvcc
 from warpsmith.sandbox.isolation import choose_isolation
 from warpsmith.sandbox.sandbox import Sandbox
+from warpsmith.sandbox.unconfined import Unconfined
 from warpsmith.storage.database import Database
 from warpsmith.terminal.console import print_table
 from warpsmith.value import Value
@@ -94,6 +95,11 @@ def _version_of(program: str) -> str:
 
 def _sandbox() -> str:
     isolation = choose_isolation()
+    if isinstance(isolation, Unconfined):
+        raise Absent(
+            "Candidates are not isolated, because WARPSMITH_SANDBOX is none. They can read and "
+            "change your files, use the network and tamper with the judge. Unset it for a sandbox."
+        )
     device = describe_device(resolve_device_type(None))
     try:
         policy = kernel_policy(device.type)

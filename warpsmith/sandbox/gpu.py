@@ -1,0 +1,28 @@
+"""Names this process's GPU to a container engine, which numbers GPUs differently from CUDA."""
+
+import ctypes
+import os
+from uuid import UUID
+
+from warpsmith.errors import NoGpu
+
+_CURE = "Check `nvidia-smi` and CUDA_VISIBLE_DEVICES."
+
+
+def first_gpu() -> str:
+    """The UUID of CUDA's device 0, with the prefix that NVIDIA's tools expect."""
+    named = os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",")[0]
+    if named.startswith("MIG-"):
+        return named
+    try:
+        driver = ctypes.CDLL("libcuda.so.1")
+    except OSError as error:
+        raise NoGpu(f"The NVIDIA driver does not load ({error}). {_CURE}") from error
+    device, identity = ctypes.c_int(), ctypes.create_string_buffer(16)
+    if status := (
+        driver.cuInit(0)
+        or driver.cuDeviceGet(ctypes.byref(device), 0)
+        or driver.cuDeviceGetUuid(identity, device)
+    ):
+        raise NoGpu(f"No GPU is visible (CUDA error {status}). {_CURE}")
+    return f"GPU-{UUID(bytes=identity.raw)}"
