@@ -1,9 +1,9 @@
+import json
 import os
 import socket
 import subprocess
 import sys
 from contextlib import closing
-from dataclasses import replace
 from pathlib import Path
 
 import psutil
@@ -11,25 +11,23 @@ import pytest
 
 from warpsmith.errors import NoSandbox, UnknownName
 from warpsmith.sandbox.isolation import choose_isolation
-from warpsmith.sandbox.policy import Policy
 from warpsmith.sandbox.sandbox import ChildEnded, Sandbox
 
 HERE = Path(__file__).parent
 
 
-@pytest.fixture(params=["bubblewrap", "landlock"])
-def sandbox(request, monkeypatch):
+@pytest.fixture(params=["bubblewrap", "landlock", "docker"])
+def sandbox(request, monkeypatch, policy):
     monkeypatch.setenv("WARPSMITH_SANDBOX", request.param)
     monkeypatch.setenv("OPENAI_API_KEY", "not-for-candidates")
-    try:
-        choose_isolation()
-    except NoSandbox as error:
-        pytest.skip(str(error))
-    policy = Policy(
-        "guest", readable=(HERE,), memory_bytes=1 << 28, disk_bytes=1 << 24, processes=8
-    )
-    path = os.pathsep.join(map(str, [HERE, *policy.import_path()]))
-    with closing(Sandbox(replace(policy, environment={"PYTHONPATH": path}))) as sandbox:
+    if request.param == "docker":
+        request.getfixturevalue("engine")
+    else:
+        try:
+            choose_isolation()
+        except NoSandbox as error:
+            pytest.skip(str(error))
+    with closing(Sandbox(policy)) as sandbox:
         yield sandbox
 
 
@@ -121,10 +119,11 @@ def test_a_file_cannot_outgrow_the_limit(sandbox):
 
 
 def test_closing_ends_even_detached_processes(sandbox):
-    before = set(psutil.pids())
-    run(sandbox, "subprocess.Popen(['sleep', '600'], start_new_session=True)")
-    family = [p for p in psutil.Process().children(recursive=True) if p.pid not in before]
-    assert "sleep" in [process.name() for process in family]
+    sleep = ["sleep", f"600.{os.getpid()}"]
+    run(sandbox, f"subprocess.Popen({sleep}, start_new_session=True)")
+    # Found by its words, since a container's processes do not descend from this one.
+    [sleeper] = [p for p in psutil.process_iter(["cmdline"]) if p.info["cmdline"] == sleep]
+    family = [sleeper, *sleeper.parents()[:2]]
     sandbox.close()
     assert psutil.wait_procs(family, timeout=5)[1] == []
 
@@ -140,3 +139,26 @@ def test_a_sandbox_that_is_not_installed_is_refused_with_the_cure(monkeypatch):
     monkeypatch.setenv("PATH", "")
     with pytest.raises(NoSandbox, match="apt install bubblewrap"):
         choose_isolation()
+
+
+def test_without_a_sandbox_the_refusal_names_the_ways_out_and_takes_neither(monkeypatch):
+    monkeypatch.setenv("PATH", "")
+    monkeypatch.setattr("warpsmith.sandbox.seccomp.is_installed", lambda: False)
+    with pytest.raises(NoSandbox, match=r"WARPSMITH_SANDBOX=docker.*WARPSMITH_SANDBOX=none"):
+        choose_isolation()
+
+
+def test_none_isolates_nothing_and_keeps_the_limits(monkeypatch, policy, tmp_path):
+    monkeypatch.setenv("WARPSMITH_SANDBOX", "none")
+    with closing(Sandbox(policy)) as sandbox:
+        run(sandbox, f"os.mkdir({str(tmp_path / 'made')!r})")
+        with pytest.raises(ChildEnded, match="ran out of time"):
+            run(sandbox, "while True: pass", seconds=0.3)
+    assert (tmp_path / "made").is_dir()
+
+
+def test_doctor_says_when_candidates_are_not_isolated(warpsmith):
+    findings = json.loads(warpsmith("doctor", "--json", WARPSMITH_SANDBOX="none").stdout)
+    [finding] = [each for each in findings if each["name"] == "sandbox"]
+    assert finding["state"] == "absent"
+    assert "Candidates are not isolated" in finding["detail"]
