@@ -176,6 +176,16 @@ def test_the_system_comes_from_the_image(tmp_path):
     assert all(mount["ReadOnly"] for mount in mounts)
 
 
+def test_every_link_on_the_way_to_python_is_mounted(monkeypatch, policy, tmp_path):
+    steps = [tmp_path / name for name in ("python", "python3", "python3.11")]
+    steps[0].symlink_to(steps[1])
+    steps[1].symlink_to(steps[2].name)
+    steps[2].touch()
+    monkeypatch.setattr(sys, "executable", str(steps[0]))
+    mounts = container_settings(policy, "i", tmp_path, "1:1")["mounts"]
+    assert set(steps) <= {Path(mount["Target"]) for mount in mounts}
+
+
 def test_check_gives_a_verdict_through_a_container(engine, warpsmith):
     files = EXAMPLES / "swiglu.py", EXAMPLES / "swiglu_cpp.py"
     result = warpsmith("check", *files, "--device", "cpu", "--json")

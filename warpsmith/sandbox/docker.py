@@ -148,11 +148,10 @@ def _from_host(policy: Policy) -> list[Path]:
         return in_system and Path("/usr/local") not in path.parents
 
     # A distribution's Python lies among the system's files, and is picked out from there.
-    python = [sys.executable, *map(sysconfig.get_path, ("stdlib", "include"))]
+    python = [*_links_from(sys.executable), *map(sysconfig.get_path, ("stdlib", "include"))]
     if sysconfig.get_config_var("Py_ENABLE_SHARED"):
         python.append("{LIBDIR}/{INSTSONAME}".format_map(sysconfig.get_config_vars()))
     others = [*map(Path, (sys.prefix, sys.base_prefix)), *policy.readable]
-    others += [path.resolve() for path in others if not is_the_images(path)]
     return outermost(
         [
             *map(Path, python),
@@ -160,6 +159,13 @@ def _from_host(policy: Policy) -> list[Path]:
             *(path for path in others if not is_the_images(path.resolve())),
         ]
     )
+
+
+def _links_from(path: str) -> Iterator[str]:
+    """Each step, as from a virtual environment's python to /usr/bin/python3 to python3.11."""
+    yield path
+    if (link := Path(path)).is_symlink():
+        yield from _links_from(os.path.normpath(link.parent / link.readlink()))
 
 
 @contextmanager
