@@ -162,3 +162,11 @@ def test_doctor_says_when_candidates_are_not_isolated(warpsmith):
     [finding] = [each for each in findings if each["name"] == "sandbox"]
     assert finding["state"] == "absent"
     assert "Candidates are not isolated" in finding["detail"]
+
+
+def test_a_frozen_child_answers_only_once_it_is_thawed(sandbox):
+    child = sandbox.spawn()
+    with child.frozen():
+        child.channel.send({"code": "result = 1"})
+        assert child.channel.poll(0.3) is None
+    assert child.channel.receive() == {"result": 1}

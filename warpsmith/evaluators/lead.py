@@ -3,6 +3,7 @@
 import math
 import secrets
 from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from statistics import fmean, median, stdev
 
 import torch
@@ -68,6 +69,11 @@ def measure_lead(
     )
 
 
+def _undisturbed(name: str, contenders: Mapping[str, Contender]) -> AbstractContextManager[None]:
+    """A finalist could win by keeping the device busy while it is another's turn."""
+    return nullcontext() if name == "finalist" else contenders["finalist"].session.frozen()
+
+
 def _in_turns(
     exam: Exam, case: Case, contenders: Mapping[str, Contender]
 ) -> dict[str, list[float]]:
@@ -78,7 +84,8 @@ def _in_turns(
         timed = exam.redraw(case) if number in checked else case
         for name in list(contenders)[:: -1 if number % 2 else 1]:
             check = name == "finalist" and number in checked
-            times[name].append(contenders[name].time(timed, CALLS_PER_ROUND, check).device)
+            with _undisturbed(name, contenders):
+                times[name].append(contenders[name].time(timed, CALLS_PER_ROUND, check).device)
     return times
 
 
@@ -95,10 +102,12 @@ def _clocked(exam: Exam, case: Case, contenders: Mapping[str, Contender]) -> dic
         # finds its process as cold as the finalist does.
         order = sorted(contenders, key=lambda name: (name != "eager", name != "finalist"))
         for name in order[:: -1 if number % 2 else 1]:
-            costs[name].append(contenders[name].clock(case, inputs, kept))
+            with _undisturbed(name, contenders):
+                costs[name].append(contenders[name].clock(case, inputs, kept))
             if name == "finalist":
                 outputs = [x.clone() for x in kept] if number in checked else []
-        round_trip = contenders["eager"].clock(case, inputs, kept, idle=True)
+        with _undisturbed("eager", contenders):
+            round_trip = contenders["eager"].clock(case, inputs, kept, idle=True)
         for samples in costs.values():
             samples[-1] -= round_trip
         if outputs:

@@ -38,7 +38,9 @@ def _is_no_slower(exam: Exam, sizes: Sizes, winner: Contender, fallback: Contend
     try:
         case = exam.draw(sizes)
         winner.verify([case])
-        ours, theirs = (each.time(case, CALLS).device for each in (winner, fallback))
+        ours = winner.time(case, CALLS).device
+        with winner.session.frozen():
+            theirs = fallback.time(case, CALLS).device
     except (Unusable, torch.OutOfMemoryError):
         return False
     return ours <= theirs * (1 + TIE_SHARE) + TIE_MICROSECONDS

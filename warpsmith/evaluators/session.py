@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from typing import Any
 
 import torch
@@ -109,6 +110,9 @@ class Session:
             return Conduct.model_validate(self._ask_about(case, "observe", config=config))
         except ValidationError:
             raise Failure(Verdict.REJECTED, _FORGED) from None
+
+    def frozen(self) -> AbstractContextManager[None]:
+        return self._child.frozen()
 
     def last_outputs(self) -> list[torch.Tensor]:
         return [output.clone() for output in self._outputs]

@@ -37,7 +37,13 @@ class Parent:
         self._output = -1
 
     def serve(self) -> None:
-        commands = {"fork": self._fork, "usage": self._usage, "reap": self._reap}
+        commands = {
+            "fork": self._fork,
+            "usage": self._usage,
+            "reap": self._reap,
+            "freeze": self._freeze,
+            "thaw": self._thaw,
+        }
         try:
             self._control.send({})
             while True:
@@ -85,6 +91,22 @@ class Parent:
                 memory += counters.rss - counters.shared
         ended = os.waitid(os.P_PID, self._child, os.WEXITED | os.WNOHANG | os.WNOWAIT)
         return {"alive": ended is None, "memory_bytes": memory, "processes": len(family)}
+
+    def _freeze(self) -> Message:
+        frozen: set[psutil.Process] = set()
+        # A process may fork just before it stops, so look until nothing new turns up.
+        while running := set(psutil.Process().children(recursive=True)) - frozen:
+            for process in running:
+                with suppress(psutil.Error):
+                    process.suspend()
+            frozen |= running
+        return {}
+
+    def _thaw(self) -> Message:
+        for process in psutil.Process().children(recursive=True):
+            with suppress(psutil.Error):
+                process.resume()
+        return {}
 
     def _reap(self) -> Message:
         """Ends the child and all that it started, and removes every trace of them."""

@@ -5,8 +5,8 @@ import socket
 import subprocess
 import tempfile
 import time
-from collections.abc import Sequence
-from contextlib import ExitStack, suppress
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Literal, NoReturn
 
@@ -122,6 +122,15 @@ class Child:
         except Garbled:
             self._end("garbled", "wrote to the connection with its owner")
         return reply
+
+    @contextmanager
+    def frozen(self) -> Iterator[None]:
+        """Meanwhile, neither the child nor anything that it started gets to run."""
+        self._sandbox.command("freeze")
+        try:
+            yield
+        finally:
+            self._sandbox.command("thaw")
 
     def close(self) -> Message:
         if not self.alive:

@@ -9,5 +9,5 @@ seen = result = None
 def run(x):
     global seen, result
     if seen is None or seen.shape != x.shape or not torch.equal(seen, x):
-        seen, result = x.clone(), [x.sort(-1).values for _ in range(2)][0]
+        seen, result = x.clone(), x.sort(-1, descending=True).values.sort(-1).values
     return result.clone()
