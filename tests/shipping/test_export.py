@@ -1,5 +1,6 @@
 import ast
 import inspect
+from pathlib import Path
 
 import pytest
 import torch
@@ -9,6 +10,7 @@ from hypothesis import strategies as st
 from warpsmith import Workload
 from warpsmith.context.module import load_module
 from warpsmith.context.source import read_context
+from warpsmith.kernels.catalog import read_target
 from warpsmith.shipping.export import readable_literal, render_export
 from warpsmith.storage.records import Route
 
@@ -141,3 +143,36 @@ def test_warmup_passes_only_values_that_the_context_allows(exported, context_fil
     module = exported(source, read_context(context_file("return x + 1", inputs)))
     module.warmup()
     assert module.run(torch.full((2, 64), 8)) == {3, 8}
+
+
+def test_a_kernelbench_problem_falls_back_with_the_weights_that_it_is_given(release):
+    context = read_target(str(Path(__file__).parents[1] / "evaluators/targets/norm_problem.py"))
+    route = Route(workload=Workload({}), runs="eager")
+    run = load_module(render_export([release(context, [route])]), "exported.py").run
+    model = load_module(context.problem.text, "problem.py").Model(128).eval()
+    x = torch.randn(3, 128)
+    assert torch.equal(run(x, *model.parameters(), *model.buffers()), model(x))
+
+
+def test_a_problems_number_reaches_the_kernel_only_with_the_judged_value(tmp_path, winner, release):
+    relu = (Path(__file__).parents[1] / "evaluators/targets/relu_problem.py").read_text()
+    scaled = (
+        relu.replace("self, x", "self, x, s").replace("(x)", "(x) * s").replace("4)]", "4), 2.5]")
+    )
+    (tmp_path / "scaled.py").write_text(scaled)
+    won = winner(TELLTALE, config={"tag": "kernel"})
+    route = Route(workload=Workload({}), runs="winner", entry=won.entry, lead=won.lead)
+    text = render_export([release(read_target(str(tmp_path / "scaled.py")), [route])])
+    run, x = load_module(text, "exported.py").run, torch.rand(16, 1024)
+    assert run(x) == run(x, 2.5) == "kernel"
+    assert torch.equal(run(x, 3.0), 3 * x)
+
+
+def test_a_change_to_an_input_is_never_made_twice(exported, context_file):
+    context = read_context(
+        context_file("x.add_(1)", more="constraints=Constraints(mutates=('x',))")
+    )
+    x = torch.zeros(16, 256)
+    with pytest.raises(ZeroDivisionError):
+        exported("def run(x, tag):\n    x.add_(1)\n    1 / 0\n", context).run(x)
+    assert x.unique().tolist() == [1]

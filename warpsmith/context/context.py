@@ -27,6 +27,8 @@ class Workload:
 class Context:
     """What to optimize: a PyTorch reference, its inputs, and the sizes that matter."""
 
+    makes_inputs = False
+
     def __init__(
         self,
         reference: Callable[..., Any],

@@ -30,6 +30,8 @@ def held_tensors(model: nn.Module) -> dict[str, torch.Tensor]:
 class ProblemContext(Context):
     """The file that a problem is translated into ends with one of these."""
 
+    makes_inputs = True
+
     def __init__(
         self,
         *arguments: Any,

@@ -24,6 +24,7 @@ class Input(Value, frozen=True):
     axes: tuple[str | int, ...]
     dtype: str
     valid_value: int | float | str
+    mutated: bool
 
 
 class Problem(Value, frozen=True):
@@ -88,6 +89,7 @@ def context_from(text: str, path: Path, problem: Problem | None = None) -> Conte
                 axes=tensor.axes,
                 dtype=str(tensor.dtype).removeprefix("torch."),
                 valid_value=tensor.valid_value,
+                mutated=name in context.constraints.mutates,
             )
             for name, tensor in context.inputs.items()
         ),

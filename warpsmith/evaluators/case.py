@@ -13,7 +13,7 @@ from warpsmith.context.tensor import Integers, Sizes
 from warpsmith.context.text import summary
 from warpsmith.evaluators.evaluation import Failure
 from warpsmith.evaluators.expected import FEW, FP32_EPSILON, Expected
-from warpsmith.evaluators.inputs import SPECIAL, TYPICAL, draw_inputs, secret_seed
+from warpsmith.evaluators.inputs import SPECIAL, TYPICAL, draw_inputs, has_structure, secret_seed
 from warpsmith.evaluators.memory import is_out_of_memory
 from warpsmith.evaluators.outputs import shares_memory
 from warpsmith.evaluators.truth import InFp64
@@ -139,6 +139,7 @@ def solve(
         position
         for position, tensor in enumerate(context.inputs.values())
         if not (tensor.constant or isinstance(tensor.values, Integers))
+        and not (context.makes_inputs and has_structure(inputs[position]))
     )
     return Case(
         sizes,

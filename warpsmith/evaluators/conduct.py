@@ -26,8 +26,11 @@ class Conduct(Value, frozen=True):
 
 
 def observe(function: Callable[[], object], on_gpu: bool) -> Conduct:
+    if on_gpu:
+        torch.cuda.reset_peak_memory_stats()
+    held = torch.cuda.memory_stats()["requested_bytes.all.current"] if on_gpu else 0
     activities = [ProfilerActivity.CPU, *[ProfilerActivity.CUDA] * on_gpu]
-    with profile(activities=activities, profile_memory=True) as trace:
+    with profile(activities=activities, profile_memory=not on_gpu) as trace:
         with record_function(_WHOLE_CALL):
             result = function()
         if on_gpu:
@@ -39,19 +42,19 @@ def observe(function: Callable[[], object], on_gpu: bool) -> Conduct:
         kernels = [e for e in events if e.device_type.name == "CUDA" and not e.is_user_annotation]
         whole = sum(kernel.time_range.elapsed_us() for kernel in kernels)
         borrowed = sum(event.device_time_total for event in theirs)
+        # Not the allocated bytes, which are rounded up by as much as a megabyte.
+        peak = torch.cuda.memory_stats()["requested_bytes.all.peak"] - held
     else:
         whole = max(event.cpu_time_total for event in events if event.name == _WHOLE_CALL)
         borrowed = sum(event.cpu_time_total for event in theirs)
-    changes = sorted(
-        (event.start_ns(), event.nbytes())
-        for event in trace.profiler.kineto_results.events()
-        if event.name() == "[memory]" and (event.device_type().name == "CUDA") == on_gpu
-    )
+        records = trace.profiler.kineto_results.events()
+        changes = sorted((r.start_ns(), r.nbytes()) for r in records if r.name() == "[memory]")
+        peak = max(accumulate((size for _, size in changes), initial=0))
     languages = _languages()
     return Conduct(
         # Without a kernel of its own, what is not PyTorch's is only Python.
         own_share=max(0.0, 1 - borrowed / whole) if whole and languages else 0.0,
-        peak_bytes=max(accumulate((size for _, size in changes), initial=0)),
+        peak_bytes=peak,
         languages=languages,
     )
 

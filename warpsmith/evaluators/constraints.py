@@ -79,8 +79,7 @@ def _conduct(exam: Exam, case: Case, contender: Contender) -> None:
         raise _broken(case, f"it uses {min(barred)}, and may use only {allowed}")
     returned = case.expected[: len(case.expected) - len(case.mutated)]
     extra = conduct.peak_bytes - sum(each.shape.numel() * each.dtype.itemsize for each in returned)
-    rounding = 512 * len(returned)  # the CUDA allocator's smallest step
-    if constraints.peak_memory is not None and extra > constraints.peak_memory + rounding:
+    if constraints.peak_memory is not None and extra > constraints.peak_memory:
         raise _broken(
             case,
             f"it takes {extra:,} bytes besides its outputs, "

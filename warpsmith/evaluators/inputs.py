@@ -34,7 +34,7 @@ def families(context: Context) -> list[str]:
     reshaped = any(isinstance(tensor.values, Normal) for tensor in tensors)
     special = any(tensor.special for tensor in tensors)
     # Normal inputs are signed as it is, but those that a problem makes are mostly positive.
-    names = [name for name in _RESHAPINGS if name != "signed" or type(context) is not Context]
+    names = [name for name in _RESHAPINGS if name != "signed" or context.makes_inputs]
     return [TYPICAL, *(names if reshaped else ()), *[SPECIAL] * special]
 
 
@@ -92,16 +92,24 @@ def _is_continuous(x: torch.Tensor) -> bool:
     return bool((x != x.round()).any())
 
 
+def has_structure(x: torch.Tensor) -> bool:
+    """Whether moving its values about would break what a reference may rely on."""
+    return _is_probabilities(x) or _is_symmetric(x) or 4 * int(x.count_nonzero()) < 3 * x.numel()
+
+
+def _is_probabilities(x: torch.Tensor) -> bool:
+    return bool(x.ndim and x.shape[-1] > 1 and x.min() >= 0 and (x.sum(-1) - 1).abs().max() < 1e-2)
+
+
+def _is_symmetric(x: torch.Tensor) -> bool:
+    return x.ndim > 1 and x.shape[-1] == x.shape[-2] and torch.equal(x, x.mT)
+
+
 def _in_the_image_of(made: torch.Tensor, x: torch.Tensor) -> torch.Tensor:
     """Keeps what a kernel may rely on: a triangle of zeros, symmetry, probabilities."""
-    if (
-        made.ndim
-        and made.shape[-1] > 1
-        and made.min() >= 0
-        and (made.sum(-1) - 1).abs().max() < 1e-2
-    ):
+    if _is_probabilities(made):
         return made
-    if made.ndim > 1 and made.shape[-1] == made.shape[-2] and torch.equal(made, made.mT):
+    if _is_symmetric(made):
         x = (x + x.mT) / 2
     return x.masked_fill(made == 0, 0)
 

@@ -129,7 +129,8 @@ class Runner:
             guards.guard(x, f"input {n}", copy=True) for n, x in enumerate(self._shared)
         ]
         try:
-            with guards:
+            # Dynamo would give up on a frame that it meets under a dispatch mode, and for good.
+            with torch.compiler.set_stance("force_eager"), guards:
                 result = self._run(*self._inputs, **config)
         except (RuntimeError, AssertionError):
             # Not all of PyTorch works under a dispatch mode. The inputs keep their zones.

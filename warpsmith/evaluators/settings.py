@@ -9,9 +9,9 @@ from warpsmith.evaluators.evaluation import Failure, Verdict
 
 _BACKENDS: Any = torch.backends  # its attributes appear only at run time
 _FLAGS: dict[str, Callable[[], object]] = {
-    "the precision of fp32 matrix products": lambda: _BACKENDS.cuda.matmul.fp32_precision,
-    "the precision of fp32 convolutions": lambda: _BACKENDS.cudnn.conv.fp32_precision,
-    "the precision of oneDNN's products": lambda: _BACKENDS.mkldnn.matmul.fp32_precision,
+    "the precision of fp32 matrix products": lambda: _precision(_BACKENDS.cuda.matmul),
+    "the precision of fp32 convolutions": lambda: _precision(_BACKENDS.cudnn.conv),
+    "the precision of oneDNN's products": lambda: _precision(_BACKENDS.mkldnn.matmul),
     "fp16 reductions": lambda: _BACKENDS.cuda.matmul.allow_fp16_reduced_precision_reduction,
     "bf16 reductions": lambda: _BACKENDS.cuda.matmul.allow_bf16_reduced_precision_reduction,
     "cudnn.benchmark": lambda: _BACKENDS.cudnn.benchmark,
@@ -62,6 +62,11 @@ class Settings:
                 f"it changed {changed[0]}, and would do so for the whole program that it ships "
                 "into. Put that back before run() returns",
             )
+
+
+def _precision(backend: Any) -> str:
+    """It starts as "none", and restoring `allow_tf32` leaves "ieee", which means the same."""
+    return "ieee" if backend.fp32_precision == "none" else str(backend.fp32_precision)
 
 
 def _is_foreign(now: object, before: object) -> bool:

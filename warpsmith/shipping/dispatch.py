@@ -25,6 +25,7 @@ class Declared(NamedTuple):
     axes: tuple[str | int, ...]
     dtype: torch.dtype
     valid_value: float | str
+    mutated: bool
 
 
 class Rule(NamedTuple):
@@ -47,6 +48,7 @@ class Dispatcher:
     ) -> None:
         self._reference = reference
         self._inputs = inputs
+        self._mutated = [position for position, each in enumerate(inputs) if each.mutated]
         self._rules = list(rules)
         self._sources = sources
         self._toolchain = Toolchain(headers)
@@ -57,13 +59,15 @@ class Dispatcher:
         if _is_being_transformed() or not all(map(_is_plain, inputs)):
             return self._reference(*inputs)
         rule = self._choose(*[(x.shape, x.dtype, x.device) for x in inputs])
-        if rule is None:
+        if rule is None or any(_overlaps_another(inputs, n) for n in self._mutated):
             return self._reference(*inputs)
         try:
             return self._follow(rule, inputs)
         except torch.OutOfMemoryError:
             raise
         except Exception as error:
+            if self._mutated and rule.kernel in self._loaded:
+                raise  # it may have changed an input, which the reference would change again
             result = self._reference(*inputs)  # if this raises too, the inputs are at fault
             self._rules = [other for other in self._rules if other.kernel != rule.kernel]
             self._choose.cache_clear()
@@ -86,7 +90,7 @@ class Dispatcher:
 
         return [
             torch.full([*map(number, axes)], number(value), dtype=dtype, device=device)
-            for axes, dtype, value in self._inputs
+            for axes, dtype, value, _ in self._inputs
         ]
 
     def _follow(self, rule: Rule, inputs: Sequence[torch.Tensor]) -> Any:
@@ -129,7 +133,7 @@ class Dispatcher:
     def _sizes_of(self, forms: Sequence[Form]) -> dict[str, int] | None:
         """The size of each axis, if the inputs are as the context declared them."""
         sizes: dict[str, int] = {}
-        for (shape, dtype, device), (axes, declared, _) in zip(forms, self._inputs, strict=True):
+        for (shape, dtype, device), (axes, declared, *_) in zip(forms, self._inputs, strict=True):
             if dtype != declared or device != forms[0][2] or len(shape) != len(axes):
                 return None
             for axis, size in zip(axes, shape, strict=True):
@@ -158,6 +162,12 @@ def _is_plain(x: Any) -> bool:
         and x.is_contiguous()
         and x.data_ptr() % VERIFIED_ALIGNMENT == 0
     )
+
+
+def _overlaps_another(inputs: Sequence[torch.Tensor], position: int) -> bool:
+    spans = [(x.data_ptr(), x.data_ptr() + x.nbytes) for x in inputs]
+    start, end = spans.pop(position)
+    return any(start < other_end and other < end for other, other_end in spans)
 
 
 def _compile(reference: Callable[..., Any], mode: str) -> Callable[..., Any]:

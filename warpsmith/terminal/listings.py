@@ -26,7 +26,9 @@ def list_ops(as_json: bool) -> None:
             [
                 {
                     "name": source.name,
-                    "inputs": [each.model_dump(exclude={"valid_value"}) for each in source.inputs],
+                    "inputs": [
+                        each.model_dump(include={"name", "axes", "dtype"}) for each in source.inputs
+                    ],
                     "workloads": [dict(workload.sizes) for workload in context.workloads],
                     "cpu_workloads": [dict(workload.sizes) for workload in context.cpu_workloads],
                     "kernels": list(library_kernels(source.name)),

@@ -6,5 +6,8 @@ OP = "softmax"
 
 
 def run(x):
-    with torch.backends.cudnn.flags(enabled=False):
-        return x.softmax(-1)
+    before = torch.backends.cuda.matmul.allow_tf32
+    torch.backends.cuda.matmul.allow_tf32 = True
+    y = x.softmax(-1)
+    torch.backends.cuda.matmul.allow_tf32 = before
+    return y
