@@ -74,6 +74,7 @@ class Evaluator:
         self._own: Seat | None = None
         self._exam: Exam | None = None
         self._compile_obstacles: dict[str, str] = {}
+        self._floors: dict[str, float] = {}
 
     def device(self) -> Device:
         return self._device
@@ -124,7 +125,7 @@ class Evaluator:
         with exclusive(self._device):
             if self._exam is None or self._exam.task != task:
                 self._exam = None  # frees the last task's cases first
-                self._compile_obstacles = {}
+                self._compile_obstacles, self._floors = {}, {}
                 self._exam = Exam(task, self._device.type)
             try:
                 # An import in the background would disturb the times of a CPU.
@@ -202,6 +203,11 @@ class Evaluator:
     def _floor(self) -> Floor:
         return Floor(self._device)
 
+    def _floor_of(self, exam: Exam, case: Case) -> float:
+        if (key := label(case.sizes)) not in self._floors:
+            self._floors[key] = self._floor.of(exam.context, case)
+        return self._floors[key]
+
     def _pytorch_session(self, exam: Exam) -> Session:
         candidate = baseline_candidate(exam.task, self._device.type)
         return self._pytorch.session(candidate, BASELINE_SECONDS)
@@ -226,7 +232,7 @@ class Evaluator:
     def _baseline(self, exam: Exam, case: Case) -> Baseline:
         rivals, note = self._rivals(exam, case)
         times = {name: rival.time(case, CALLS).device for name, rival in rivals.items()}
-        floor = self._floor.of(exam.context, case)
+        floor = self._floor_of(exam, case)
         return Baseline(
             floor=floor, eager=times["eager"], compiled=times.get("compiled"), note=note
         )
@@ -245,7 +251,7 @@ class Evaluator:
             rivals["own"] = self._own_kernel(exam, own)
             rivals["own"].verify([case])
         finalist.session.allow(exam.task.timeout)
-        return measure_lead(exam, index, finalist, rivals, self._floor.of(exam.context, case), note)
+        return measure_lead(exam, index, finalist, rivals, self._floor_of(exam, case), note)
 
     def _with_ranges(self, exam: Exam, lead: Lead, entry: Entry, own: Entry | None) -> Lead:
         if not lead.wins:

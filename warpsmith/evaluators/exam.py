@@ -50,10 +50,8 @@ class Exam:
 
     def fresh_inputs(self, like: Case) -> list[torch.Tensor]:
         """New values for all inputs but the constant ones."""
-        names = [name for name, tensor in self.context.inputs.items() if tensor.constant]
-        constants = {
-            n: x for n, x in zip(self.context.inputs, like.inputs, strict=True) if n in names
-        }
+        declared = zip(self.context.inputs.items(), like.inputs, strict=True)
+        constants = {name: x for (name, tensor), x in declared if tensor.constant}
         return draw_inputs(self.context, like.sizes, TYPICAL, self._generator, constants)
 
     def solve(self, sizes: Sizes, inputs: list[torch.Tensor], seed: int) -> Case:
@@ -110,8 +108,9 @@ class Exam:
                 if family == TYPICAL
                 else self._drawn_if_usable(typical.sizes, family, typical.seed)
             )
-            for name, copied in list(lazy.items()) if case else ():
-                assert case is not None
+            if case is None:
+                continue
+            for name, copied in list(lazy.items()):
                 try:
                     case.check(earlier if copied is None else [case.inputs[copied]])
                 except Failure:

@@ -96,11 +96,11 @@ def _clocked(exam: Exam, case: Case, contenders: Mapping[str, Contender]) -> dic
     kept = [torch.empty(e.shape, dtype=e.dtype, device=e.truth.device) for e in case.expected]
     checked = secrets.SystemRandom().sample(range(CLOCKED_CALLS), CHECKED_CALLS)
     costs: dict[str, list[float]] = {name: [] for name in contenders}
+    # Eager and compiled share a process, so the finalist goes between them: each call then
+    # finds its process as cold as the finalist does.
+    order = sorted(contenders, key=lambda name: (name != "eager", name != "finalist"))
     for number in range(CLOCKED_CALLS):
         inputs = exam.fresh_inputs(case)
-        # Eager and compiled share a process, so the finalist goes between them: each call then
-        # finds its process as cold as the finalist does.
-        order = sorted(contenders, key=lambda name: (name != "eager", name != "finalist"))
         for name in order[:: -1 if number % 2 else 1]:
             with _undisturbed(name, contenders):
                 costs[name].append(contenders[name].clock(case, inputs, kept))
