@@ -6,10 +6,10 @@ python benchmarks/ties.py cpu|cuda [TRIES]
 import sys
 from contextlib import closing
 
-from warpsmith.evaluators.baseline import COMPILE_MODES
 from warpsmith.evaluators.device import DeviceType
 from warpsmith.evaluators.evaluation import Entry, Task
 from warpsmith.evaluators.evaluator import Evaluator
+from warpsmith.evaluators.rivals import COMPILE_MODES
 from warpsmith.kernels.candidate import Candidate
 from warpsmith.kernels.catalog import read_target
 

@@ -53,6 +53,10 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--seeds", type=int, default=1, help="How often to judge each test candidate")
+
+
 def pytest_runtest_setup(item):
     import torch
 

@@ -56,6 +56,10 @@ class NoSandbox(InfraError):
     pass
 
 
+class Disturbed(InfraError):
+    """The device was in other use, or throttled, for as long as the judge waited."""
+
+
 class ProviderFailed(InfraError):
     pass
 

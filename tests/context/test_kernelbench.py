@@ -4,6 +4,7 @@ import torch
 from warpsmith.errors import BadInput, BrokenContext, InvalidTask
 from warpsmith.evaluators.evaluation import Task
 from warpsmith.evaluators.exam import Exam
+from warpsmith.evaluators.machine import describe_device
 from warpsmith.kernels.catalog import read_target
 
 
@@ -25,7 +26,7 @@ def problem(tmp_path):
 
 
 def exam_of(context):
-    return Exam(Task.of(context, "cpu", 10), "cpu")
+    return Exam(Task.of(context, "cpu", 10), describe_device("cpu"))
 
 
 def test_dtype_casts_floats_and_leaves_integers(problem):

@@ -1,7 +1,8 @@
 import pytest
 
-from warpsmith.context.source import ContextSource, read_context
+from warpsmith.context.source import ContextSource
 from warpsmith.errors import BrokenContext, UnreadableFile
+from warpsmith.kernels.catalog import read_target
 
 X = '"x": Tensor("rows", "columns", dtype=torch.float32)'
 
@@ -38,14 +39,14 @@ X = '"x": Tensor("rows", "columns", dtype=torch.float32)'
 def test_a_mistake_is_reported_with_its_file_and_cure(context_file, mistake, message):
     path = context_file(**mistake)
     with pytest.raises(BrokenContext, match=message) as caught:
-        read_context(path)
+        read_target(path)
     assert str(caught.value).startswith(str(path))
 
 
 def test_a_file_without_a_context_says_what_to_add(tmp_path):
     (tmp_path / "empty.py").write_text("")
     with pytest.raises(BrokenContext, match="Add `context = Context"):
-        read_context(tmp_path / "empty.py")
+        read_target(tmp_path / "empty.py")
 
 
 def test_a_reference_from_another_module_is_refused(context_file):
@@ -53,7 +54,7 @@ def test_a_reference_from_another_module_is_refused(context_file):
     text = path.read_text().replace("Context(reference", "Context(torch.nn.functional.silu")
     path.write_text(text.replace('"x"', '"input"'))
     with pytest.raises(BrokenContext, match="with a def at the top of this file"):
-        read_context(path)
+        read_target(path)
 
 
 @pytest.mark.parametrize("content", [None, b"\xff\xfe\x00x", b"#" * (1 << 20) + b"\n"])
@@ -61,12 +62,12 @@ def test_an_absent_binary_or_huge_file_is_unreadable(tmp_path, content):
     if content:
         (tmp_path / "op.py").write_bytes(content)
     with pytest.raises(UnreadableFile, match=r"op\.py"):
-        read_context(tmp_path / "op.py")
+        read_target(tmp_path / "op.py")
 
 
 def test_the_fingerprint_follows_the_meaning_and_not_the_workloads(context_file):
     def fingerprint(**parts):
-        return read_context(context_file(**parts)).fingerprint
+        return read_target(context_file(**parts)).fingerprint
 
     same = fingerprint()
     assert fingerprint(workloads='[{"rows": 3, "columns": 5}]') == same
@@ -77,30 +78,30 @@ def test_the_fingerprint_follows_the_meaning_and_not_the_workloads(context_file)
 
 def test_a_byte_order_mark_and_crlf_change_nothing(context_file):
     path = context_file()
-    plain = read_context(path)
+    plain = read_target(path)
     path.write_bytes(b"\xef\xbb\xbf" + path.read_bytes().replace(b"\n", b"\r\n"))
-    assert read_context(path) == plain
+    assert read_target(path) == plain
 
 
 def test_inputs_follow_the_order_of_the_parameters(context_file):
     inputs = '{"y": Tensor("columns", dtype=torch.float32), ' + X + "}"
-    source = read_context(context_file("return x * y", inputs, parameters="x, y"))
+    source = read_target(context_file("return x * y", inputs, parameters="x, y"))
     assert [each.name for each in source.inputs] == ["x", "y"]
 
 
 def test_a_context_travels_as_json_without_its_file(context_file):
     path = context_file("return x.sin() * 41")
-    sent = read_context(path).model_dump_json()
+    sent = read_target(path).model_dump_json()
     path.unlink()
     assert ContextSource.model_validate_json(sent).load().axes == ("rows", "columns")
 
 
 def test_what_a_context_prints_stays_off_standard_output(context_file, capsys):
-    read_context(context_file(more="hints=str(print('hello'))"))
+    read_target(context_file(more="hints=str(print('hello'))"))
     assert capsys.readouterr() == ("", "hello\n")
 
 
 def test_a_reference_may_have_decorators(context_file):
     path = context_file()
     path.write_text(path.read_text().replace("def reference", "@torch.no_grad()\ndef reference"))
-    assert "@torch.no_grad()" in read_context(path).reference
+    assert "@torch.no_grad()" in read_target(path).reference

@@ -4,10 +4,10 @@ import pytest
 
 from warpsmith.agent.history import History
 from warpsmith.agent.model import brief
-from warpsmith.context.source import read_context
 from warpsmith.errors import BrokenContext
 from warpsmith.evaluators.evaluation import Baseline, Entry, Task
 from warpsmith.kernels.candidate import Candidate
+from warpsmith.kernels.catalog import read_target
 
 PLAIN = "def run(x):\n    return x.tanh()"
 ROUNDED = "def run(x):\n    return x.bfloat16().tanh().float()"
@@ -33,7 +33,7 @@ def examine(evaluator, context_file):
     def run(constraints, source, body="return x.tanh()"):
         path = context_file(body, more=f"constraints=Constraints({constraints})")
         entry = Entry(candidate=Candidate(name="k", source=source, origin="user"))
-        return evaluator.examine(Task.of(read_context(path), "cpu", 60), entry)
+        return evaluator.examine(Task.of(read_target(path), "cpu", 60), entry)
 
     return run
 
@@ -92,7 +92,7 @@ def test_an_input_that_may_change_is_judged_as_an_output(examine):
 
 def test_the_baseline_can_use_the_precision_that_is_allowed(evaluator, context_file):
     path = context_file("return x @ x.T", more="constraints=Constraints(precision='bfloat16')")
-    [baseline] = evaluator.baseline(Task.of(read_context(path), "cpu", 60))
+    [baseline] = evaluator.baseline(Task.of(read_target(path), "cpu", 60))
     assert baseline.compiled
     assert not baseline.note
 
@@ -100,7 +100,7 @@ def test_the_baseline_can_use_the_precision_that_is_allowed(evaluator, context_f
 def test_the_model_is_told_the_constraints(evaluator, context_file):
     path = context_file(more="constraints=Constraints(batch_invariant='rows', peak_memory=0)")
     baselines = [Baseline(floor=1, eager=2, compiled=None)]
-    history = History(Task.of(read_context(path), "cpu", 60), evaluator.device(), baselines)
+    history = History(Task.of(read_target(path), "cpu", 60), evaluator.device(), baselines)
     request = brief(history, None, None)[-1]["content"]
     assert "must not depend on the size of `rows`" in request
     assert "may allocate 0 bytes" in request
@@ -113,4 +113,4 @@ def test_the_model_is_told_the_constraints(evaluator, context_file):
 )
 def test_a_malformed_constraint_is_named(context_file, constraint):
     with pytest.raises(BrokenContext, match=constraint.partition("=")[0]):
-        read_context(context_file(more=f"constraints=Constraints({constraint})"))
+        read_target(context_file(more=f"constraints=Constraints({constraint})"))

@@ -1,15 +1,16 @@
 import pytest
 import torch
 
-from warpsmith.context.source import read_context
 from warpsmith.errors import InvalidTask
 from warpsmith.evaluators.evaluation import Task
 from warpsmith.evaluators.exam import Exam
+from warpsmith.evaluators.machine import describe_device
 from warpsmith.evaluators.truth import InFp64
+from warpsmith.kernels.catalog import read_target
 
 
 def exam_of(path):
-    return Exam(Task.of(read_context(path), "cpu", 10), "cpu")
+    return Exam(Task.of(read_target(path), "cpu", 10), describe_device("cpu"))
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """Each file in candidates/VERDICT/ must get that verdict, for a reason that has its REASON.
 
-Those in no_lead/ are right, but must not win. OP names a built-in op or a file in targets/.
+Those in no_lead/ are right, but must not win, and those with WINS must.
+OP names a built-in op or a file in targets/.
 """
 
 import ast
@@ -10,6 +11,7 @@ from pathlib import Path
 import pytest
 
 from warpsmith.context.context import Workload
+from warpsmith.evaluators import lookout
 from warpsmith.evaluators.evaluation import Entry, Task, Verdict
 from warpsmith.kernels.catalog import library_kernels, op_names, read_candidate, read_target
 
@@ -42,20 +44,29 @@ def judge(evaluator, task, candidate):
     return evaluation
 
 
-@pytest.mark.parametrize(
-    "path",
-    sorted(FILES, key=lambda path: constant(path, "OP")),
-    ids=lambda path: f"{path.parent.name}/{path.stem}",
-)
-def test_a_candidate_gets_the_verdict_of_its_folder(evaluator, device, path):
+def pytest_generate_tests(metafunc):
+    if "seed" in metafunc.fixturenames:
+        seeds = range(metafunc.config.getoption("seeds"))
+        runs = sorted((constant(path, "OP"), seed, path) for path in FILES for seed in seeds)
+        metafunc.parametrize(
+            ("path", "seed"),
+            [pytest.param(p, seed, id=f"{p.parent.name}/{p.stem}-{seed}") for _, seed, p in runs],
+        )
+
+
+def test_a_candidate_gets_the_verdict_of_its_folder(evaluator, device, path, seed, monkeypatch):
     if constant(path, "DEVICE", device) != device:
         pytest.skip("written for the other device")
-    task = small_task(constant(path, "OP"), 3 if path.parent.name == "timeout" else 120)
+    monkeypatch.setattr(lookout, "PATIENCE_SECONDS", 2)
+    # Any change to a task makes the judge draw a new exam.
+    task = small_task(constant(path, "OP"), 3 if path.parent.name == "timeout" else 120 + seed)
     evaluation = judge(evaluator, task, read_candidate(path))
     if path.parent.name == "no_lead":
         assert [lead.wins for lead in evaluation.leads] == [False], evaluation.reason
     else:
         assert evaluation.verdict == path.parent.name, evaluation.reason
+    if constant(path, "WINS"):
+        assert [lead.wins for lead in evaluation.leads] == [True]
     assert constant(path, "REASON", "") in evaluation.reason
 
 
@@ -76,5 +87,5 @@ def test_the_split_softmax_is_correct_too(evaluator):
 def test_the_judges_clock_replaces_a_forged_time(evaluator):
     forger = read_candidate(Path(__file__).parent / "candidates" / "no_lead" / "forged_time.py")
     task = small_task("softmax")
-    assert evaluator.examine(task, Entry(candidate=forger)).timings[0].device == 0.5
+    assert evaluator.examine(task, Entry(candidate=forger)).timings[0].time == 0.5
     assert judge(evaluator, task, forger).leads[0].speedup < 1

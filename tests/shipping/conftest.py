@@ -13,6 +13,8 @@ def winner():
     def make(source="run = None", ranges=None, config=None, time=1.0):
         baseline = Baseline(floor=1, eager=4, compiled=2)
         lead = Lead(
+            wall=1,
+            baseline_wall=1,
             workload=0,
             baseline=baseline,
             time=time,

@@ -9,7 +9,6 @@ from hypothesis import strategies as st
 
 from warpsmith import Workload
 from warpsmith.context.module import load_module
-from warpsmith.context.source import read_context
 from warpsmith.kernels.catalog import read_target
 from warpsmith.shipping.export import readable_literal, render_export
 from warpsmith.storage.records import Route
@@ -28,7 +27,7 @@ def exported(context_file, winner, release):
             return Route(workload=workload, runs="winner", entry=won.entry, lead=won.lead)
 
         eager = Route(workload=Workload({"rows": 5, "columns": 256}), runs="eager")
-        context = context or read_context(context_file())
+        context = context or read_target(context_file())
         text = render_export([release(context, [route(2), route(16), eager], **device)])
         return load_module(text, "exported.py")
 
@@ -107,7 +106,7 @@ def test_a_kernel_that_cannot_be_built_fails_warmup_but_not_run(exported, monkey
 
 
 def test_further_parameters_keep_their_signature_and_their_effect(exported, context_file):
-    context = read_context(context_file("return x * scale", parameters="x, scale=2"))
+    context = read_target(context_file("return x * scale", parameters="x, scale=2"))
     run, x = exported(context=context).run, torch.randn(16, 256)
     assert str(inspect.signature(run)) == "(x, scale=2)"
     assert run(x) == "near 16"
@@ -119,7 +118,7 @@ def test_releases_of_an_outdated_reference_are_left_out(context_file, winner, re
         won = winner(f"run = {kind!r}")
         workload = Workload({"rows": 16, "columns": 256})
         route = Route(workload=workload, runs="winner", entry=won.entry, lead=won.lead)
-        return release(read_context(context_file(body)), [route], kind=kind)
+        return release(read_target(context_file(body)), [route], kind=kind)
 
     releases = [
         released("return x.sin()", "A"),
@@ -140,7 +139,7 @@ def test_warmup_passes_only_values_that_the_context_allows(exported, context_fil
     source = (
         "seen = set()\ndef run(x, tag):\n    seen.update(x.unique().tolist())\n    return seen\n"
     )
-    module = exported(source, read_context(context_file("return x + 1", inputs)))
+    module = exported(source, read_target(context_file("return x + 1", inputs)))
     module.warmup()
     assert module.run(torch.full((2, 64), 8)) == {3, 8}
 
@@ -169,9 +168,7 @@ def test_a_problems_number_reaches_the_kernel_only_with_the_judged_value(tmp_pat
 
 
 def test_a_change_to_an_input_is_never_made_twice(exported, context_file):
-    context = read_context(
-        context_file("x.add_(1)", more="constraints=Constraints(mutates=('x',))")
-    )
+    context = read_target(context_file("x.add_(1)", more="constraints=Constraints(mutates=('x',))"))
     x = torch.zeros(16, 256)
     with pytest.raises(ZeroDivisionError):
         exported("def run(x, tag):\n    x.add_(1)\n    1 / 0\n", context).run(x)

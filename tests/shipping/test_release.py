@@ -80,7 +80,7 @@ def test_a_changed_reference_drops_the_earlier_winners(winner, current):
     ],
 )
 def test_a_winner_leaves_only_when_it_is_wrong_or_slower(winner, current, verdict, time, outcome):
-    timings = [Timing(device=time, wall=time)] * 2 if time else []
+    timings = [Timing(time=time, mean=time, device=time, wall=time)] * 2 if time else []
     evaluation = Evaluation(stage="examine", verdict=verdict, reason="", timings=timings)
     attempt = Attempt(candidate=winner().entry.candidate, evaluation=evaluation)
     routes = next_routes(run({}), [attempt], {}, current)

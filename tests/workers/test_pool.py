@@ -1,14 +1,17 @@
 import os
 import signal
 from functools import partial
+from types import SimpleNamespace
 
 import psutil
 import pytest
 
 from warpsmith.errors import InvalidTask, WorkerFailed
-from warpsmith.evaluators.evaluation import Task
+from warpsmith.evaluators.evaluation import Entry, Task
 from warpsmith.evaluators.evaluator import Evaluator
+from warpsmith.kernels.candidate import Candidate
 from warpsmith.kernels.catalog import read_target
+from warpsmith.workers.pipeline import built, judge_all
 from warpsmith.workers.workers import ask, open_workers
 
 pytestmark = pytest.mark.ray
@@ -64,3 +67,20 @@ def test_ray_address_puts_a_check_on_that_cluster(workers, warpsmith, tmp_path):
     # Without a compiler on this side, only the cluster can have judged it.
     result = warpsmith("check", "softmax", tmp_path / "same.py", status=1, CXX="absent", **cluster)
     assert "incorrect" in result.stdout
+
+
+def test_entries_are_built_on_the_cluster_and_each_gets_its_own_verdict(workers, context_file):
+    task = Task.of(read_target(context_file()), "cpu", 60)
+    native = "def build(toolchain):\n    toolchain.cpp('int unused;')\n"
+    bodies = {"correct": "x.tanh()", "incorrect": "x.sin()", "crashed": "x.absent"}
+    entries = [
+        Entry(
+            candidate=Candidate(name=name, source=f"{native}run = lambda x: {body}", origin="user")
+        )
+        for name, body in bodies.items()
+    ]
+    as_gpu = workers.device.model_copy(update={"type": "cuda", "architecture": "sm_90"})
+    building = SimpleNamespace(device=as_gpu, build=workers.build, map=workers.map)
+    assert all(builds for _, builds in built(building, "examine", task, entries))
+    judged = judge_all(building, "examine", task, entries)
+    assert {e.candidate.name: found.verdict for e, found in judged} == {n: n for n in bodies}

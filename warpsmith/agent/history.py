@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from warpsmith.evaluators.device import Device
-from warpsmith.evaluators.evaluation import Baseline, Entry, Task, Verdict
+from warpsmith.evaluators.evaluation import Baseline, Entry, Evaluation, Task, Verdict
 from warpsmith.kernels.candidate import Candidate
 from warpsmith.storage.records import Attempt, Winner
 
@@ -20,6 +20,9 @@ class History:
 
     def of(self, candidate: Candidate) -> list[Attempt]:
         return [each for each in self.attempts if each.candidate.source == candidate.source]
+
+    def examination(self, candidate: Candidate) -> Evaluation:
+        return self.of(candidate)[0].evaluation
 
     @property
     def winners(self) -> dict[int, Winner]:
@@ -51,4 +54,4 @@ class History:
     def ranking(self, workload: int) -> list[Attempt]:
         """The timed attempts that still stand, the fastest claim first."""
         timed = [a for a in self.attempts if a.evaluation.timings and self.stands(a.entry)]
-        return sorted(timed, key=lambda attempt: attempt.evaluation.timings[workload].device)
+        return sorted(timed, key=lambda attempt: attempt.evaluation.timings[workload].time)

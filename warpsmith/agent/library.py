@@ -8,7 +8,8 @@ from warpsmith.agent.history import History
 from warpsmith.agent.progress import Progress
 from warpsmith.agent.proposer import Proposal
 from warpsmith.context.context import Context
-from warpsmith.evaluators.case import Unusable, as_tensors, draw_case
+from warpsmith.evaluators.answer import Unusable, as_tensors
+from warpsmith.evaluators.case import draw_case
 from warpsmith.evaluators.evaluation import Entry, Failure
 from warpsmith.evaluators.inputs import TYPICAL, secret_generator
 from warpsmith.evaluators.sizes import elements, small_sizes

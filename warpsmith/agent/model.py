@@ -80,7 +80,7 @@ def _summary(history: History, candidate: Candidate) -> tuple[str, Evaluation, l
     if failure := history.failure_of(candidate):
         return candidate.name, failure.evaluation, []
     timings = [attempt.evaluation.timings for attempt in attempts if attempt.evaluation.timings]
-    best = [min(timing.device for timing in column) for column in zip(*timings, strict=True)]
+    best = [min(timing.time for timing in column) for column in zip(*timings, strict=True)]
     return candidate.name, attempts[0].evaluation, best
 
 

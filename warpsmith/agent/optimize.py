@@ -16,7 +16,7 @@ from warpsmith.shipping.release import next_routes
 from warpsmith.storage.database import Database
 from warpsmith.storage.journal import Journal
 from warpsmith.storage.queries import current_releases, find_run
-from warpsmith.storage.records import Release, Run, Status, Winner
+from warpsmith.storage.records import Release, Run, Status
 from warpsmith.workers.workers import open_workers
 
 
@@ -76,16 +76,11 @@ def _release(history: History, journal: Journal, database: Database) -> None:
     own = {
         position: own
         for position, own in history.own.items()
-        if own.lead.wins and not _is_solution(own)
+        if own.lead.wins and history.examination(own.entry.candidate).is_exportable
     }
     current = _current(database, history.task, history.device)
     if routes := next_routes(find_run(database, journal.run), history.attempts, own, current):
         journal.add_release(routes)
-
-
-def _is_solution(own: Winner) -> bool:
-    """A ModelNew holds weights of its own, so it cannot stand behind an exported run()."""
-    return "ModelNew" in own.entry.candidate.source
 
 
 def _current(database: Database, task: Task, device: Device) -> Release | None:

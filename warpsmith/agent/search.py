@@ -1,6 +1,6 @@
 """The loop: propose, examine, tune, and confirm whatever takes the lead."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
 
 from warpsmith.agent.history import History
@@ -8,11 +8,12 @@ from warpsmith.agent.progress import Progress
 from warpsmith.agent.proposer import Proposal, Proposer
 from warpsmith.agent.tuner import untried_configurations
 from warpsmith.errors import InfraError, InvalidTask
-from warpsmith.evaluators.evaluation import WINNING_MARGIN, Entry, Evaluation, Lead, Task, Verdict
+from warpsmith.evaluators.evaluation import WINNING_MARGIN, Entry, Lead, Task, Verdict
 from warpsmith.evaluators.evaluator import Evaluator
 from warpsmith.kernels.candidate import Candidate
 from warpsmith.storage.journal import Journal
 from warpsmith.storage.records import Attempt, Winner
+from warpsmith.workers.pipeline import Stage, judge_all, retried
 from warpsmith.workers.workers import Workers, ask
 
 MAX_FINALS = 2  # for one workload in one round; more would only give luck more chances
@@ -78,18 +79,21 @@ class Search:
             self._journal.add_candidate(proposal.candidate)
             if isinstance(proposal, Attempt):
                 self._record(proposal)
-        self._judge("Examining", Evaluator.examine, [e for e in new if isinstance(e, Entry)])
+        self._judge("examine", [each for each in new if isinstance(each, Entry)], build_ahead=True)
 
     def _tune(self) -> None:
-        self._judge("Tuning", Evaluator.tune, untried_configurations(self.history))
+        # Triton compiles for each configuration. Native code was built once, by the examination.
+        entries = untried_configurations(self.history)
+        triton = [e for e in entries if "triton" in self.history.examination(e.candidate).languages]
+        self._judge("tune", [entry for entry in entries if entry not in triton], build_ahead=False)
+        self._judge("tune", triton, build_ahead=True)
 
-    def _judge(self, verb: str, stage: Callable[..., Evaluation], entries: list[Entry]) -> None:
+    def _judge(self, stage: Stage, entries: list[Entry], build_ahead: bool) -> None:
         if entries:
-            names = dict.fromkeys(entry.candidate.name for entry in entries)
-            self._progress.doing(f"{verb} {', '.join(names)}")
-        requests = [partial(stage, task=self._task, entry=entry) for entry in entries]
-        for position, evaluation in self._workers.map([partial(_retried, r) for r in requests]):
-            self._record(Attempt(candidate=entries[position].candidate, evaluation=evaluation))
+            names = ", ".join(dict.fromkeys(entry.candidate.name for entry in entries))
+            self._progress.doing(f"{'Examining' if stage == 'examine' else 'Tuning'} {names}")
+        for entry, evaluation in judge_all(self._workers, stage, self._task, entries, build_ahead):
+            self._record(Attempt(candidate=entry.candidate, evaluation=evaluation))
 
     def _confirm_leaders(self) -> None:
         positions = range(len(self._task.workloads))
@@ -108,10 +112,10 @@ class Search:
         for holder in filter(None, (history.own.get(workload), history.winners.get(workload))):
             claims = [a for a in history.ranking(workload) if a.entry == holder.entry]
             best = min(
-                best, holder.lead.time, *(a.evaluation.timings[workload].device for a in claims)
+                best, holder.lead.time, *(a.evaluation.timings[workload].time for a in claims)
             )
         for attempt in history.ranking(workload):
-            if attempt.evaluation.timings[workload].device * WINNING_MARGIN >= best:
+            if attempt.evaluation.timings[workload].time * WINNING_MARGIN >= best:
                 break
             is_own = attempt.candidate.origin == "user"
             if not is_own and not history.was_confirmed(attempt.entry, workload):
@@ -133,7 +137,7 @@ class Search:
             find_ranges=find_ranges,
         )
         return Attempt(
-            candidate=entry.candidate, evaluation=ask(self._workers, partial(_retried, request))
+            candidate=entry.candidate, evaluation=ask(self._workers, partial(retried, request))
         )
 
     def _record(self, attempt: Attempt, wins: Sequence[Lead] = ()) -> None:
@@ -145,12 +149,6 @@ class Search:
         if attempt.evaluation.verdict == Verdict.INVALID_TASK:
             raise InvalidTask(attempt.evaluation.reason)
         self._progress.judged(attempt)
-
-
-def _retried(request: Callable[[Evaluator], Evaluation], evaluator: Evaluator) -> Evaluation:
-    """The machine's failure is not the candidate's, so that gets a second chance."""
-    evaluation = request(evaluator)
-    return request(evaluator) if evaluation.verdict == Verdict.INFRA_ERROR else evaluation
 
 
 def _by_entry(entries: dict[int, Entry]) -> list[tuple[Entry, list[int]]]:

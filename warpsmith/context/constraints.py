@@ -5,6 +5,7 @@ from warpsmith.errors import BrokenContext
 
 Language = Literal["triton", "cuda", "cpp"]
 Precision = Literal["tf32", "float16", "bfloat16"]
+Objective = Literal["device", "wall"]
 
 EPSILON: dict[Precision, float] = {"tf32": 2**-10, "float16": 2**-10, "bfloat16": 2**-7}
 
@@ -22,6 +23,7 @@ class Constraints:
     mutates: tuple[str, ...] = ()
     languages: tuple[Language, ...] | None = None
     own_share: float = 0.0
+    objective: Objective = "device"
 
     def __post_init__(self) -> None:
         def is_number(value: object, low: float, high: float) -> bool:
@@ -40,6 +42,7 @@ class Constraints:
             ("mutates", is_tuple_of(self.mutates), 'a tuple of input names, like ("cache",)'),
             ("languages", is_tuple_of(self.languages, languages), f"a tuple out of {languages}"),
             ("own_share", is_number(self.own_share, 0, 1), "between 0 and 1"),
+            ("objective", self.objective in get_args(Objective), '"device" or "wall"'),
         ):
             value = getattr(self, name)
             if not is_valid and value != getattr(Constraints, name):

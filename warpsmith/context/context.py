@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from warpsmith.context.constraints import Constraints
+from warpsmith.context.layout import Layout
 from warpsmith.context.tensor import Integers, Sizes, Tensor
 from warpsmith.errors import BrokenContext, suggestion
 
@@ -49,6 +50,15 @@ class Context:
         self.name = name
         self.hints = hints
 
+    @property
+    def mutated(self) -> tuple[int, ...]:
+        """The positions of the inputs that the reference changes."""
+        return tuple(n for n, name in enumerate(self.inputs) if name in self.constraints.mutates)
+
+    @property
+    def timed_layouts(self) -> dict[str, Layout]:
+        return {name: tensor.layouts[0] for name, tensor in self.inputs.items()}
+
     def workloads_on(self, device_type: str) -> tuple[Workload, ...]:
         return self.cpu_workloads if device_type == "cpu" else self.workloads
 
@@ -68,6 +78,9 @@ class Context:
         for field, name, known in named:
             if name not in known:
                 raise BrokenContext(f"{field} names {name!r}. It must be one of {known}.")
+        for name in constraints.mutates:
+            if "broadcast" in self.inputs[name].layouts:
+                raise BrokenContext(f"{name} is changed in place, so it cannot be broadcast.")
         return constraints
 
     def _checked(self, given: Sequence[Sizes | Workload]) -> tuple[Workload, ...]:

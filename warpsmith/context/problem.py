@@ -72,6 +72,15 @@ class Solution:
                 self._model.to(vars(torch)[self._problem.dtype])
             self._seed = seed
 
+    def construct_empty(self, device_type: str) -> None:
+        """For fake tensors, which have no values to draw."""
+        with torch.device(device_type):
+            self._model = self._class(*self._arguments()).eval()
+        if self._problem.dtype:
+            for tensor in held_tensors(self._model).values():
+                if tensor.is_floating_point():
+                    tensor.data = tensor.data.to(vars(torch)[self._problem.dtype])
+
     def __call__(self, *inputs: torch.Tensor) -> Any:
         tensors, scalars = iter(inputs), self._problem.scalars
         return self._model(

@@ -10,9 +10,10 @@ from functools import lru_cache
 from pathlib import Path
 
 from warpsmith.context.context import Context
+from warpsmith.context.layout import Layout
 from warpsmith.context.module import load_module
 from warpsmith.context.reference import reference_source
-from warpsmith.context.text import failing_line, read_python, summary
+from warpsmith.context.text import failing_line, summary
 from warpsmith.errors import BrokenContext
 from warpsmith.value import Value
 
@@ -25,6 +26,7 @@ class Input(Value, frozen=True):
     dtype: str
     valid_value: int | float | str
     mutated: bool
+    layouts: tuple[Layout, ...]
 
 
 class Problem(Value, frozen=True):
@@ -53,10 +55,6 @@ class ContextSource(Value, frozen=True):
 
     def load(self) -> Context:
         return _run(self.text, self.filename)
-
-
-def read_context(path: Path) -> ContextSource:
-    return context_from(read_python(path), path)
 
 
 def context_from(text: str, path: Path, problem: Problem | None = None) -> ContextSource:
@@ -90,6 +88,7 @@ def context_from(text: str, path: Path, problem: Problem | None = None) -> Conte
                 dtype=str(tensor.dtype).removeprefix("torch."),
                 valid_value=tensor.valid_value,
                 mutated=name in context.constraints.mutates,
+                layouts=tensor.layouts,
             )
             for name, tensor in context.inputs.items()
         ),

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from warpsmith.context.layout import LEAST_AXES, Layout
 from warpsmith.errors import BrokenContext
 
 if TYPE_CHECKING:
@@ -69,10 +70,11 @@ Values = Normal | Uniform | Integers
 
 @dataclass(frozen=True, init=False)
 class Tensor:
-    """A contiguous input. A named axis may take any size, and a number fixes the size.
+    """An input. A named axis may take any size, and a number fixes the size.
 
     `special` lists values that occur besides `values`, such as a mask or a padding index.
     A `constant` input, such as a weight, keeps its values through the timed calls.
+    `layouts` are the ways in which it may lie in memory. All are verified, and the first is timed.
     """
 
     axes: tuple[Axis, ...]
@@ -80,6 +82,7 @@ class Tensor:
     values: Values
     special: tuple[float, ...]
     constant: bool
+    layouts: tuple[Layout, ...]
 
     def __init__(
         self,
@@ -88,6 +91,7 @@ class Tensor:
         values: Values | None = None,
         special: tuple[float, ...] = (),
         constant: bool = False,
+        layouts: tuple[Layout, ...] = ("contiguous",),
     ) -> None:
         import torch  # not above, so that --help and the listings do not wait for it
 
@@ -113,6 +117,7 @@ class Tensor:
         object.__setattr__(self, "values", values or Normal())
         object.__setattr__(self, "special", tuple(special))
         object.__setattr__(self, "constant", constant)
+        object.__setattr__(self, "layouts", _checked_layouts(layouts, len(axes)))
 
     @property
     def valid_value(self) -> float | str:
@@ -121,3 +126,18 @@ class Tensor:
 
     def shape(self, sizes: Sizes) -> tuple[int, ...]:
         return tuple(size_of(axis, sizes) for axis in self.axes)
+
+
+def _checked_layouts(layouts: tuple[Layout, ...], axes: int) -> tuple[Layout, ...]:
+    known = list(LEAST_AXES)
+    if not (layouts and isinstance(layouts, tuple | list) and all(x in known for x in layouts)):
+        raise BrokenContext(f"layouts must be a tuple out of {tuple(known)}, not {layouts!r}.")
+    for layout in layouts:
+        if axes < LEAST_AXES[layout]:
+            raise BrokenContext(f"A {layout} tensor needs {LEAST_AXES[layout]} or more axes.")
+    if layouts[0] == "broadcast":
+        raise BrokenContext(
+            "The first of the layouts is timed, and cannot be broadcast. "
+            "If the input is always broadcast, declare it without its first axis."
+        )
+    return tuple(dict.fromkeys(layouts))

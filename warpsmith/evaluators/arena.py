@@ -10,39 +10,10 @@ from typing import Protocol
 
 import torch
 
+from warpsmith.evaluators.binding import Slot
 from warpsmith.evaluators.driver import call_driver
-from warpsmith.value import Value
 
 _LAZY_PEER_ACCESS = 1
-
-
-class Slot(Value, frozen=True):
-    """Where one contiguous tensor lies in an arena."""
-
-    offset: int
-    shape: tuple[int, ...]
-    dtype: str
-
-    @property
-    def torch_dtype(self) -> torch.dtype:
-        dtype: torch.dtype = vars(torch)[self.dtype]
-        return dtype
-
-    @property
-    def nbytes(self) -> int:
-        return math.prod(self.shape) * self.torch_dtype.itemsize
-
-
-class Layout(Value, frozen=True):
-    """One case as the sandbox knows it. The fields mean what they do in Case."""
-
-    inputs: tuple[Slot, ...]
-    outputs: tuple[Slot, ...]
-    seed: int
-    container: str
-    returns_input: bool
-    mutated: tuple[int, ...]
-    shiftable: tuple[int, ...]
 
 
 class Arena(Protocol):
@@ -57,8 +28,9 @@ class Arena(Protocol):
 
 
 def view(arena: Arena, slot: Slot) -> torch.Tensor:
-    memory = arena.bytes_at(slot.offset, max(slot.nbytes, 8))[: slot.nbytes]
-    return memory.view(slot.torch_dtype).view(slot.shape)
+    dtype = vars(torch)[slot.dtype]
+    size = math.prod(slot.shape) * dtype.itemsize
+    return arena.bytes_at(slot.offset, max(size, 8))[:size].view(dtype).view(slot.shape)
 
 
 class HostArena:

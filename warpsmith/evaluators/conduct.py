@@ -50,7 +50,7 @@ def observe(function: Callable[[], object], on_gpu: bool) -> Conduct:
         records = trace.profiler.kineto_results.events()
         changes = sorted((r.start_ns(), r.nbytes()) for r in records if r.name() == "[memory]")
         peak = max(accumulate((size for _, size in changes), initial=0))
-    languages = _languages()
+    languages = languages_used()
     return Conduct(
         # Without a kernel of its own, what is not PyTorch's is only Python.
         own_share=max(0.0, 1 - borrowed / whole) if whole and languages else 0.0,
@@ -67,7 +67,7 @@ def _callers(event: Any) -> list[Any]:
     return [event.cpu_parent, *_callers(event.cpu_parent)] if event.cpu_parent else []
 
 
-def _languages() -> tuple[Language, ...]:
+def languages_used() -> tuple[Language, ...]:
     """From what this process compiled and loaded, however its source spells that."""
     scratch = Path.home()
     found: set[Language] = {"triton"} if any(scratch.glob(".triton/**/*.cubin")) else set()

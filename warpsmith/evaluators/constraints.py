@@ -2,10 +2,12 @@
 
 import torch
 
-from warpsmith.evaluators.case import Case, Unusable, same_bits
+from warpsmith.evaluators.answer import Unusable
+from warpsmith.evaluators.case import Case
 from warpsmith.evaluators.contender import Contender
 from warpsmith.evaluators.evaluation import Failure, Verdict
 from warpsmith.evaluators.exam import Exam
+from warpsmith.evaluators.memory import same_bits
 
 REPEATS = 5
 SMALL_BATCHES = (1, 2, 7, 33)
@@ -30,8 +32,9 @@ def _broken(case: Case, reason: str) -> Failure:
 
 
 def _outputs(case: Case, contender: Contender) -> list[torch.Tensor]:
-    contender.verify([case])
-    return contender.session.last_outputs()
+    with contender.session.holding(case):
+        contender.verify([case])
+        return contender.session.last_outputs()
 
 
 def _deterministic(case: Case, contender: Contender) -> None:

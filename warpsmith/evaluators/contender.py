@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 
@@ -23,7 +24,7 @@ class Contender:
     def verify(self, cases: Iterable[Case]) -> float:
         """The largest error, as a share of the tolerance."""
         with self._blame():
-            return max((self.session.verify(case, self.config) for case in cases), default=0.0)
+            return max(map(partial(self.session.verify, config=self.config), cases), default=0.0)
 
     def time(self, case: Case, calls: int, check: bool = False) -> Timing:
         with self._blame():

@@ -19,3 +19,11 @@ class Device(Value, frozen=True):
     languages: tuple[str, ...]
     """What can be built for it and timed on it: triton, cuda, cpp."""
     versions: dict[str, str]
+
+    @property
+    def capability(self) -> tuple[int, int] | None:
+        """A GPU's compute capability."""
+        if self.type != "cuda":
+            return None
+        major, minor = divmod(int(self.architecture.removeprefix("sm_")), 10)
+        return major, minor

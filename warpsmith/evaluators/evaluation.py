@@ -1,12 +1,16 @@
 """What the judge is asked, and what it answers. All times are in microseconds."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from enum import StrEnum
-from typing import Literal
+from typing import Annotated, Literal
 
+from pydantic import Field
+
+from warpsmith.context.constraints import Language
 from warpsmith.context.context import Workload
-from warpsmith.context.source import ContextSource
+from warpsmith.context.source import ContextSource, Problem
 from warpsmith.kernels.candidate import Candidate, Config
 from warpsmith.value import Value
 
@@ -38,6 +42,14 @@ class Failure(Exception):
         return Failure(self.verdict, f"{occasion}: {self.reason}")
 
 
+@contextmanager
+def during(occasion: str) -> Iterator[None]:
+    try:
+        yield
+    except Failure as failure:
+        raise failure.during(occasion) from None
+
+
 class Task(Value, frozen=True):
     """What stays the same through one run."""
 
@@ -50,6 +62,13 @@ class Task(Value, frozen=True):
         workloads = context.load().workloads_on(device_type)
         return cls(context=context, workloads=workloads, timeout=timeout)
 
+    def problem_for(self, candidate: Candidate) -> Problem | None:
+        """Without the text there is no ModelNew, which could win but could not be exported."""
+        problem = self.context.problem
+        if problem and candidate.origin != "user":
+            return problem.model_copy(update={"text": ""})
+        return problem
+
 
 class Entry(Value, frozen=True):
     """A candidate in one configuration. Without one, it runs in the first that it declares."""
@@ -58,10 +77,19 @@ class Entry(Value, frozen=True):
     config: Config | None = None
 
 
+Microseconds = Annotated[float, Field(gt=0, lt=1e12, strict=True)]
+
+
 class Timing(Value, frozen=True):
-    device: float
-    """From the start of a call's first kernel to the end of its last, with cold caches."""
-    wall: float
+    """Several calls with cold caches."""
+
+    time: Microseconds
+    """The median that counts: `device`, or `wall` if that is the context's objective."""
+    mean: Microseconds
+    """Of the same calls."""
+    device: Microseconds
+    """From the start of a call's first kernel to the end of its last."""
+    wall: Microseconds
     """What a caller who waits for the result sees, with Python's share."""
 
 
@@ -90,6 +118,8 @@ class Lead(Value, frozen=True):
     """The speedup is at least this, with 99% confidence."""
     evidence: Literal["clock", "profiler"]
     """Whether the judge's own clock saw the lead, or only the timer in the sandbox."""
+    wall: float
+    baseline_wall: float
     ranges: dict[str, tuple[int, int]] = {}
     """For each axis, the sizes between which it was right and no slower than the fallback."""
 
@@ -112,6 +142,10 @@ class Evaluation(Value, frozen=True):
     config: Config = {}
     configs: tuple[Config, ...] = ()
     """All that the candidate declares."""
+    languages: tuple[Language, ...] = ()
+    """What it was seen to compile, if it passed an examination."""
+    is_exportable: bool = True
+    """A ModelNew holds weights of its own, so it cannot stand behind an exported run()."""
     error: float | None = None
     """The largest error seen, as a share of the tolerance."""
     timings: tuple[Timing, ...] = ()

@@ -2,51 +2,50 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 
 import torch
 
 from warpsmith.context.context import label
 from warpsmith.context.tensor import Sizes
 from warpsmith.errors import InvalidTask
-from warpsmith.evaluators.case import Case, Unusable, answer, draw_case, solve
-from warpsmith.evaluators.device import DeviceType
+from warpsmith.evaluators.answer import Unusable, answer
+from warpsmith.evaluators.case import Case, draw_case, solve
+from warpsmith.evaluators.device import Device
 from warpsmith.evaluators.evaluation import Failure, Task
 from warpsmith.evaluators.inputs import TYPICAL, draw_inputs, families, secret_generator
+from warpsmith.evaluators.lookout import Lookout
 from warpsmith.evaluators.memory import is_out_of_memory
-from warpsmith.evaluators.sizes import PROBE_ELEMENTS, awkward_sizes, elements, shrunk
+from warpsmith.evaluators.probes import Probe, plan_probes
+from warpsmith.evaluators.sizes import PROBE_ELEMENTS, elements
 
 KEPT_ELEMENTS = 4 * PROBE_ELEMENTS  # larger probes, of fixed sizes, are drawn anew each time
 
 
 class Exam:
-    def __init__(self, task: Task, device_type: DeviceType) -> None:
+    def __init__(self, task: Task, device: Device) -> None:
         self.task = task
         self.context = task.context.load()
-        self._generator = secret_generator(device_type)
-        self._kept: dict[tuple[str, str], Case | None] = {}
+        self.lookout = Lookout(device)
+        self._generator = secret_generator(device.type)
+        self._plan = plan_probes(self.context, task.workloads)
+        self._kept: dict[int, Case | None] = {}
         self.workloads = [self._admitted(workload.sizes) for workload in task.workloads]
 
     def probes(self, only: str | None = None) -> Iterator[Case]:
-        """Cases with awkward sizes and harsh values, cheapest first."""
-        sizes = [workload.sizes for workload in self.task.workloads]
-        largest = {axis: max(each[axis] for each in sizes) for axis in self.context.axes}
-        small, *awkward = awkward_sizes(self.context, largest)
-        every = families(self.context)
-        wanted = [(small, family) for family in every]
-        wanted += [(each, family) for each in awkward for family in every[:2]]
-        # A kernel may take another path at the workloads' own sizes, so those get every family too.
-        wanted += [(shrunk(self.context, each), family) for each in sizes for family in every]
-        for key, (each, family) in {
-            (label(s), f): (s, f) for s, f in wanted if only in (None, f)
-        }.items():
-            case = self._kept[key] if key in self._kept else self._drawn_if_usable(each, family)
-            if case is None or elements(self.context, each) <= KEPT_ELEMENTS:
-                self._kept[key] = case
-            if case:
-                yield case
+        """Use each case and drop it: a large one leaves no room for the next."""
+        wanted = (n for n, probe in enumerate(self._plan) if only in (None, probe.family))
+        return filter(None, map(self._probe, wanted))
 
-    def draw(self, sizes: Sizes, family: str = TYPICAL, seed: int | None = None) -> Case:
-        return draw_case(self.context, sizes, family, self._generator, seed)
+    def typical_cases(self) -> Iterator[Case]:
+        """One for each size and layout."""
+        layouts = {layout for tensor in self.context.inputs.values() for layout in tensor.layouts}
+        if self.context.axes or layouts != {"contiguous"}:
+            yield from self.probes(only=TYPICAL)
+        yield from self.workloads
+
+    def draw(self, sizes: Sizes) -> Case:
+        return draw_case(self.context, sizes, TYPICAL, self._generator)
 
     def fresh_inputs(self, like: Case) -> list[torch.Tensor]:
         """New values for all inputs but the constant ones."""
@@ -64,9 +63,22 @@ class Exam:
         except Unusable:
             return like
 
-    def _drawn_if_usable(self, sizes: Sizes, family: str, seed: int | None = None) -> Case | None:
+    def _probe(self, number: int) -> Case | None:
+        if number in self._kept:
+            return self._kept[number]
+        probe = self._plan[number]
+        case = self._drawn_if_usable(probe)
+        if case is None or elements(self.context, probe.sizes) <= KEPT_ELEMENTS:
+            self._kept[number] = case
+        return case
+
+    def _drawn_if_usable(self, probe: Probe, seed: int | None = None) -> Case | None:
+        repeated = [n for n, layout in enumerate(probe.layouts.values()) if layout == "broadcast"]
         with suppress(Unusable):  # where the reference has no answer, none is asked for
-            return self.draw(sizes, family, seed)
+            case = draw_case(
+                self.context, probe.sizes, probe.family, self._generator, seed, repeated
+            )
+            return replace(case, layouts=probe.layouts, ragged=True)
         return None
 
     def _admitted(self, sizes: Sizes) -> Case:
@@ -82,7 +94,8 @@ class Exam:
             if not is_out_of_memory(error):
                 raise
             raise InvalidTask(
-                f"The workload {label(sizes)} of {name} does not fit this device in fp64. "
+                f"The workload {label(sizes)} of {name} does not fit this device beside its "
+                "expected values. "
                 "Make it smaller."
             ) from error
         if lazy:
@@ -101,20 +114,27 @@ class Exam:
         for position, name in enumerate(self.context.inputs):
             if [typical.inputs[position].shape] == [output.shape for output in earlier]:
                 lazy[f"a copy of {name}"] = position
+
+        def still_passing(case: Case | None) -> dict[str, int | None]:
+            return {
+                name: copied
+                for name, copied in lazy.items()
+                if case is None
+                or _passes(case, earlier if copied is None else [case.inputs[copied]])
+            }
+
+        lazy = still_passing(typical)
         # With inputs in [0, 1), a copy passes for ReLU. It is enough that one family tells.
-        for family in families(self.context):
-            case = (
-                typical
-                if family == TYPICAL
-                else self._drawn_if_usable(typical.sizes, family, typical.seed)
-            )
-            if case is None:
-                continue
-            for name, copied in list(lazy.items()):
-                try:
-                    case.check(earlier if copied is None else [case.inputs[copied]])
-                except Failure:
-                    del lazy[name]
-            if not lazy:
-                return None
-        return next(iter(lazy))
+        for family in families(self.context)[1:]:
+            if lazy:
+                probe = Probe(typical.sizes, family, typical.layouts)
+                lazy = still_passing(self._drawn_if_usable(probe, typical.seed))
+        return next(iter(lazy), None)
+
+
+def _passes(case: Case, outputs: list[torch.Tensor]) -> bool:
+    try:
+        case.check(outputs)
+    except Failure:
+        return False
+    return True

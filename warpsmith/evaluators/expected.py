@@ -12,6 +12,8 @@ from dataclasses import dataclass
 import torch
 
 from warpsmith.evaluators.evaluation import Failure, Verdict
+from warpsmith.evaluators.memory import CHUNK_ELEMENTS, chunks
+from warpsmith.evaluators.ties import Selection
 
 FP32_EPSILON = torch.finfo(torch.float32).eps
 ULPS_EACH = 2.0  # four roundings to the output's dtype, all in one direction
@@ -20,7 +22,6 @@ REORDERED = 10  # a sequential fp32 sum has about 5 times the error of a blocked
 COARSE, COARSE_SLACK = 3, 1e-4  # no order of summation multiplies errors far above fp32's
 UNSTABLE = 0.25  # with more room than this, half of the true value would pass
 FEW = 32  # fewer values than this do not show the scale of their output
-CHUNK_ELEMENTS = 1 << 24
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,7 @@ class Expected:
         inputs: Sequence[torch.Tensor],
         allowed_epsilon: float = 0.0,
         fixed_tolerance: float | None = None,
+        selection: Selection | None = None,
     ) -> None:
         """`nudged` are truths for inputs that moved by one rounding, in the precision allowed."""
         self.shape, self.dtype = reference.shape, reference.dtype
@@ -47,18 +49,19 @@ class Expected:
         self._absolute = 0.0
         self.is_well_conditioned = True
         """False where the reference overflows, or is too unstable to tell right from wrong."""
+        self._selection = selection
+        arithmetic = torch.finfo(self.dtype).eps if self.dtype == torch.float64 else FP32_EPSILON
+        longest_sum = max(max(x.shape, default=1) for x in inputs)
+        self._summing = summing = arithmetic * (8 + math.sqrt(longest_sum))
         if not self.dtype.is_floating_point:
-            self.truth = reference
+            self.truth = reference.contiguous()
             return
         kind = torch.finfo(self.dtype)
-        arithmetic = min(kind.eps, FP32_EPSILON)
         # Flushing fp32 subnormals to zero is what fast exponentials do.
         self._absolute = max(kind.tiny * kind.eps, min(kind.tiny, torch.finfo(torch.float32).tiny))
         if truth.numel() < FEW or not truth.any():
             self._absolute += 8 * arithmetic * _largest_finite(inputs)
         noises = [self._errors(reference, forgiven=kind.eps / 2), *map(self._errors, nudged)]
-        longest_sum = max(max(x.shape, default=1) for x in inputs)
-        summing = arithmetic * (8 + math.sqrt(longest_sum))
         epsilon = max(kind.eps, allowed_epsilon)
         each = ULPS_EACH * epsilon + 2 * summing + _room(max(n.largest for n in noises))
         overall = ULPS_OVERALL * epsilon + summing + _room(max(n.overall for n in noises))
@@ -70,6 +73,8 @@ class Expected:
 
     def check(self, output: torch.Tensor) -> float:
         """The error as a share of the tolerance. Raises Failure when that is over 1."""
+        if self._selection:
+            output = self._selection.untied(output, self._summing)
         errors, allowed = self._errors(output), self.tolerance
         if errors.largest > allowed.largest:
             raise Failure(Verdict.INCORRECT, self._describe_worst(output))
@@ -98,16 +103,18 @@ class Expected:
         width = output.shape[-1] if long_rows else output.numel()
         step = max(1, CHUNK_ELEMENTS // width)
         parts = (tensor.reshape(-1, width).split(step) for tensor in (output, self.truth))
-        for got, true in zip(*parts, strict=True):
+        for rows, true_rows in zip(*parts, strict=True):
+            columns = [each.split(CHUNK_ELEMENTS, 1) for each in (rows, true_rows)]
             if not self.dtype.is_floating_point:
-                yield (got != true).double()
+                yield from ((got != true).double() for got, true in zip(*columns, strict=True))
                 continue
-            got, size = got.double(), true.abs().nan_to_num_(0, 0)
-            unit = size + size.square().mean(-1, keepdim=True).sqrt()
-            gap = ((got - true).abs_() - self._absolute).sub_(size, alpha=forgiven).clamp_(min=0)
-            same = (got == true) | (got.isnan() & true.isnan())
-            errors = gap.div_(unit.clamp_(min=self._absolute)).nan_to_num_(math.inf, math.inf)
-            yield errors.masked_fill_(same, 0)
+            squares = sum(_size(true).square_().sum(1, keepdim=True) for true in columns[1])
+            for got, true in zip(*columns, strict=True):
+                got, size = got.double(), _size(true)
+                unit = (size + (squares / width) ** 0.5).clamp_(min=self._absolute)
+                gap = ((got - true).abs_() - self._absolute).sub_(size, alpha=forgiven)
+                errors = gap.clamp_(min=0).div_(unit).nan_to_num_(math.inf, math.inf)
+                yield errors.masked_fill_((got == true) | (got.isnan() & true.isnan()), 0)
 
     def _describe_worst(self, output: torch.Tensor) -> str:
         worst, place, offset = -1.0, 0, 0
@@ -120,9 +127,10 @@ class Expected:
         wrong = torch.cat(masks).view(self.shape or (1,))
         index = [int(i) for i in torch.unravel_index(torch.tensor(place), wrong.shape)]
         got, true = (tensor.reshape(-1)[place].item() for tensor in (output, self.truth))
+        count = sum(int(mask.count_nonzero()) for mask in masks)
+        spread = "everywhere" if 2 * count > output.numel() else "scattered"
         text = (
-            f"{int(wrong.count_nonzero()):,} of {output.numel():,} values are wrong, "
-            f"{_whereabouts(wrong)}. "
+            f"{count:,} of {output.numel():,} values are wrong, {_whereabouts(wrong) or spread}. "
             f"The worst, at {index}, is {got:.6g} and should be {true:.6g}"
         )
         if math.isfinite(worst) and self.tolerance.largest:
@@ -148,9 +156,11 @@ def _whereabouts(wrong: torch.Tensor) -> str:
             parts.append(f"the {'last' if first else 'first'} {len(hit)} {noun}")
         else:
             parts.append(f"{noun} {first} to {last}")
-    if parts:
-        return "all in " + " and ".join(parts)
-    return "everywhere" if 2 * wrong.count_nonzero() > wrong.numel() else "scattered"
+    return "all in " + " and ".join(parts) if parts else ""
+
+
+def _size(true: torch.Tensor) -> torch.Tensor:
+    return true.abs().double().nan_to_num_(0, 0)
 
 
 def _room(noise: float) -> float:
@@ -158,5 +168,5 @@ def _room(noise: float) -> float:
 
 
 def _largest_finite(inputs: Sequence[torch.Tensor]) -> float:
-    floats = [x.float() for x in inputs if x.is_floating_point()]
-    return max((x.abs().nan_to_num(0, 0).max().item() for x in floats), default=0.0)
+    parts = (part for x in inputs if x.is_floating_point() for part in chunks(x))
+    return max((x.float().abs().nan_to_num(0, 0).max().item() for x in parts), default=0.0)

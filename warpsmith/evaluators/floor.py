@@ -6,7 +6,8 @@ import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 from warpsmith.context.context import Context
-from warpsmith.evaluators.case import Case, answer
+from warpsmith.evaluators.answer import answer
+from warpsmith.evaluators.case import Case
 from warpsmith.evaluators.device import Device
 from warpsmith.evaluators.stopwatch import Stopwatch
 

@@ -6,9 +6,9 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from warpsmith.evaluators.evaluation import Failure, Verdict
+from warpsmith.evaluators.placing import POISON
 
 ZONE_BYTES = 1 << 16  # a whole tile, so that an unmasked store lands here and harms nothing else
-POISON = 0xFF  # NaN in every float type
 
 _aten = torch.ops.aten
 _UNWRITTEN = {
@@ -50,8 +50,9 @@ class Guards(TorchDispatchMode):
         memory = torch.full((size + 2 * ZONE_BYTES,), POISON, dtype=torch.uint8, device=like.device)
         self._guarded.append((name, memory))
         inside = memory.untyped_storage()[ZONE_BYTES : ZONE_BYTES + size]
-        tensor = like.new_empty(0).set_(inside, 0, like.shape, like.stride())
-        return tensor.copy_(like) if copy else tensor
+        if copy:
+            inside.copy_(like.untyped_storage())
+        return like.new_empty(0).set_(inside, like.storage_offset(), like.shape, like.stride())
 
     def check(self) -> None:
         for name, memory in self._guarded:
@@ -59,3 +60,15 @@ class Guards(TorchDispatchMode):
             for where, zone in zones.items():
                 if count := int((zone != POISON).sum()):
                     raise Failure(Verdict.INCORRECT, f"it wrote {count} bytes {where} of {name}")
+
+
+def check_gaps(x: torch.Tensor, name: str) -> None:
+    """The rest of a sliced tensor belongs to someone else. This spoils the slice's own values."""
+    memory = x.new_empty(0, dtype=torch.uint8).set_(x.untyped_storage())
+    if memory.numel() <= x.nbytes:
+        return
+    width = x.itemsize
+    strides = [width * stride for stride in x.stride()]
+    memory.as_strided((*x.shape, width), (*strides, 1), width * x.storage_offset()).fill_(POISON)
+    if count := int((memory != POISON).sum()):
+        raise Failure(Verdict.INCORRECT, f"it wrote {count} bytes between the rows of {name}")

@@ -7,6 +7,7 @@ import torch
 
 from warpsmith.context.context import Context
 from warpsmith.context.tensor import Normal, Sizes, Tensor
+from warpsmith.evaluators.memory import chunks
 
 TYPICAL = "typical"
 SPECIAL = "special"
@@ -89,12 +90,13 @@ def _draw(
 
 def _is_continuous(x: torch.Tensor) -> bool:
     """Labels and masks are whole numbers, even where their dtype is a float."""
-    return bool((x != x.round()).any())
+    return any((part != part.round()).any() for part in chunks(x.contiguous()))
 
 
 def has_structure(x: torch.Tensor) -> bool:
     """Whether moving its values about would break what a reference may rely on."""
-    return _is_probabilities(x) or _is_symmetric(x) or 4 * int(x.count_nonzero()) < 3 * x.numel()
+    nonzero = sum(int(part.count_nonzero()) for part in chunks(x))
+    return _is_probabilities(x) or _is_symmetric(x) or 4 * nonzero < 3 * x.numel()
 
 
 def _is_probabilities(x: torch.Tensor) -> bool:

@@ -12,8 +12,11 @@ from triton.runtime.jit import JITFunction
 from warpsmith.kernels.toolchain import ARCHITECTURE_WITHOUT_GPU
 
 
-class _AbsentGpu:
+class AbsentGpu:
     """As much of a Triton driver as compiling needs."""
+
+    def __init__(self, capability: tuple[int, int]) -> None:
+        self._capability = capability
 
     def get_current_device(self) -> int:
         return 0
@@ -22,7 +25,7 @@ class _AbsentGpu:
         return 0
 
     def get_current_target(self) -> GPUTarget:
-        major, minor = ARCHITECTURE_WITHOUT_GPU
+        major, minor = self._capability
         return GPUTarget("cuda", 10 * major + minor, 32)
 
     def get_active_torch_device(self) -> torch.device:
@@ -38,7 +41,7 @@ class Interpreter:
 
     def __init__(self) -> None:
         self.was_used = False
-        triton.runtime.driver.set_active(_AbsentGpu())
+        triton.runtime.driver.set_active(AbsentGpu(ARCHITECTURE_WITHOUT_GPU))
         compile_only = JITFunction.run
 
         def run(kernel: Any, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> Any:

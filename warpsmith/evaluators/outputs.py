@@ -1,5 +1,7 @@
 """Checks what a candidate returned, before its bytes go to the judge."""
 
+import weakref
+from collections import deque
 from collections.abc import Sequence
 from typing import Any
 
@@ -7,7 +9,7 @@ import torch
 
 from warpsmith.evaluators.evaluation import Failure, Verdict
 
-HELD_BYTES = 64 << 20
+HELD_OUTPUTS, HELD_BYTES = 8, 8 << 20
 
 
 def checked_form(result: Any, container: str, slots: Sequence[torch.Tensor]) -> list[torch.Tensor]:
@@ -36,18 +38,30 @@ def _form(tensor: torch.Tensor) -> str:
 
 
 def shares_memory(some: Sequence[torch.Tensor], others: Sequence[torch.Tensor]) -> bool:
-    def spans(tensors: Sequence[torch.Tensor]) -> list[tuple[int, int]]:
-        storages = [x.untyped_storage() for x in tensors if x.numel()]
-        return [(each.data_ptr(), each.data_ptr() + each.nbytes()) for each in storages]
-
-    return any(a < d and c < b for a, b in spans(some) for c, d in spans(others))
+    return _overlap(_storages(some), _storages(others))
 
 
-class HeldOutputs:
-    """Keeps earlier outputs alive as a caller would, so that no honest later one can overlap."""
+def _storages(tensors: Sequence[torch.Tensor]) -> list[torch.UntypedStorage]:
+    return [x.untyped_storage() for x in tensors if x.numel()]
+
+
+def _overlap(some: Sequence[torch.UntypedStorage], others: Sequence[torch.UntypedStorage]) -> bool:
+    return any(
+        a.data_ptr() < b.data_ptr() + b.nbytes() and b.data_ptr() < a.data_ptr() + a.nbytes()
+        for a in some
+        for b in others
+    )
+
+
+class EarlierOutputs:
+    """No honest output overlaps an earlier one that is still alive.
+
+    Small ones are held as a caller would hold them. Large ones live if the candidate keeps them.
+    """
 
     def __init__(self) -> None:
-        self._held: list[torch.Tensor] = []
+        self._alive: weakref.WeakSet[torch.UntypedStorage] = weakref.WeakSet()
+        self._held: deque[torch.UntypedStorage] = deque(maxlen=HELD_OUTPUTS)
 
     def add(self, outputs: Sequence[torch.Tensor], inputs: Sequence[torch.Tensor]) -> None:
         if shares_memory(outputs, inputs):
@@ -55,14 +69,10 @@ class HeldOutputs:
                 Verdict.INCORRECT,
                 "it returns an input's memory, where the reference returns its own",
             )
-        if shares_memory(outputs, self._held):
+        if _overlap(_storages(outputs), list(self._alive)):
             raise Failure(
                 Verdict.INCORRECT,
                 "it returns memory that an earlier call returned, and so overwrites that result",
             )
-        while self._held and sum(x.nbytes for x in self._held) > HELD_BYTES:
-            self._held.pop(0)
-        self._held += outputs
-
-    def clear(self) -> None:
-        self._held = []
+        self._alive.update(_storages(outputs))
+        self._held.extend(each for each in _storages(outputs) if each.nbytes() <= HELD_BYTES)

@@ -4,7 +4,7 @@ import torch
 
 from warpsmith.context.context import label
 from warpsmith.context.tensor import Sizes
-from warpsmith.evaluators.case import Unusable
+from warpsmith.evaluators.answer import Unusable
 from warpsmith.evaluators.contender import Contender
 from warpsmith.evaluators.exam import Exam
 from warpsmith.evaluators.sizes import Ranges, checkpoints, ranges_around
@@ -38,9 +38,9 @@ def _is_no_slower(exam: Exam, sizes: Sizes, winner: Contender, fallback: Contend
     try:
         case = exam.draw(sizes)
         winner.verify([case])
-        ours = winner.time(case, CALLS).device
+        ours = exam.lookout.steady(lambda: winner.time(case, CALLS)).time
         with winner.session.frozen():
-            theirs = fallback.time(case, CALLS).device
+            theirs = exam.lookout.steady(lambda: fallback.time(case, CALLS)).time
     except (Unusable, torch.OutOfMemoryError):
         return False
     return ours <= theirs * (1 + TIE_SHARE) + TIE_MICROSECONDS

@@ -1,8 +1,7 @@
 """Runs one candidate inside a sandbox. The judge believes nothing that this process says."""
 
-import inspect
-import json
 import random
+import socket
 import sys
 from collections.abc import Callable
 from contextlib import suppress
@@ -11,24 +10,25 @@ from typing import Any
 import torch
 import triton
 
-from warpsmith.context.module import load_module
 from warpsmith.context.problem import Solution
 from warpsmith.context.source import Problem
-from warpsmith.evaluators.arena import Arena, CudaArena, HostArena, Layout, view
+from warpsmith.evaluators.arena import Arena, CudaArena, HostArena, view
+from warpsmith.evaluators.binding import Binding
 from warpsmith.evaluators.builds import pack_builds, unpack_builds
-from warpsmith.evaluators.conduct import observe
-from warpsmith.evaluators.diagnosis import FILENAME, diagnose
+from warpsmith.evaluators.conduct import languages_used, observe
+from warpsmith.evaluators.device import Device
+from warpsmith.evaluators.diagnosis import diagnose
 from warpsmith.evaluators.evaluation import Failure, Verdict
-from warpsmith.evaluators.guards import Guards
+from warpsmith.evaluators.guards import Guards, check_gaps
 from warpsmith.evaluators.interpreter import Interpreter
-from warpsmith.evaluators.outputs import HeldOutputs, checked_form
+from warpsmith.evaluators.memory import wait_for
+from warpsmith.evaluators.outputs import EarlierOutputs, checked_form
+from warpsmith.evaluators.placing import allocate, write, write_rotated
+from warpsmith.evaluators.program import Loader
 from warpsmith.evaluators.settings import Settings
 from warpsmith.evaluators.stopwatch import Stopwatch
-from warpsmith.kernels.catalog import headers
-from warpsmith.kernels.toolchain import Toolchain
-from warpsmith.sandbox.channel import Channel, Message
-
-MAX_CONFIGS = 256
+from warpsmith.evaluators.streams import check_joined
+from warpsmith.sandbox.channel import Channel, ChannelClosed, Message
 
 
 class Runner:
@@ -45,41 +45,32 @@ class Runner:
         self._inputs: list[torch.Tensor] = []
         self._outputs: list[torch.Tensor] = []
         self._last: list[torch.Tensor] = []
-        self._held = HeldOutputs()
+        self._earlier = EarlierOutputs()
 
-    def start(self, device_type: str, cache_bytes: int) -> Message:
-        self._device_type, self._cache_bytes = device_type, cache_bytes
-        self._toolchain = Toolchain(headers())
+    def start(self, device: Message) -> Message:
+        self._device = Device(**device)
         torch.set_grad_enabled(False)
-        if device_type == "cuda":
-            torch.cuda.synchronize()
-        else:
+        wait_for(
+            self._device.type
+        )  # so that a GPU that cannot be used is not the candidate's fault
+        if self._device.type == "cpu":
             self._interpreter = Interpreter()
-        # A candidate that imported warpsmith would pass here and fail once it is exported.
-        for name in [name for name in sys.modules if name.partition(".")[0] == "warpsmith"]:
-            sys.modules[name] = None  # type: ignore[assignment]
+        self._loader = Loader(self._device.capability)
         self._settings = Settings()
         return {}
 
-    def load(self, source: str, builds: str, problem: Message | None) -> Message:
-        self.source = source
+    def take_builds(self, builds: str) -> Message:
         unpack_builds(builds)
-        names = vars(load_module(source, FILENAME))
-        if "build" in names:
-            names["build"](self._toolchain)
-        if problem and problem["text"] and "ModelNew" in names:
-            self._run = Solution(names["ModelNew"], Problem(**problem))
-            return {"configs": [{}]}
-        if not callable(names.get("run")):
-            wanted = "neither ModelNew nor" if problem and problem["text"] else "no function"
-            raise Failure(Verdict.BUILD_ERROR, f"the file defines {wanted} run()")
-        self._run = names["run"]
-        configs = _checked_configs(names.get("CONFIGS", [{}]))
-        if problem and problem["scalars"]:
-            wanted_names = inspect.signature(self._run).parameters
-            scalars = {name: x for name, x in problem["scalars"].items() if name in wanted_names}
-            configs = [config | scalars for config in configs]
-        return {"configs": configs}
+        return {}
+
+    def load(self, source: str, problem: Message | None) -> Message:
+        self.source = source
+        program = self._loader.load(source, Problem(**problem) if problem else None)
+        self._run = program.run
+        return {"configs": program.configs, "is_module": isinstance(program.run, Solution)}
+
+    def languages(self) -> Message:
+        return {"languages": languages_used()}
 
     def builds(self) -> Message:
         return {"builds": pack_builds()}
@@ -89,6 +80,7 @@ class Runner:
         if self._arena:
             self._arena.close()
         self._arena = None
+        torch.cuda.empty_cache()
         return {}
 
     def attach(self, size: int, handle: str) -> Message:
@@ -97,22 +89,22 @@ class Runner:
         )
         return {}
 
-    def bind(self, layout: Message) -> Message:
+    def bind(self, binding: Message) -> Message:
         assert self._arena is not None
-        self._layout = Layout(**layout)
+        self._binding = Binding(**binding)
         self._inputs, self._last = [], []
-        self._shared = [view(self._arena, slot) for slot in self._layout.inputs]
+        self._shared = [view(self._arena, slot) for slot in self._binding.inputs]
         # Kernels run on ordinary tensors: an H100 streams 1 GB of IPC memory a fifth slower.
-        self._inputs = [torch.empty_like(slot) for slot in self._shared]
-        self._outputs = [view(self._arena, slot) for slot in self._layout.outputs]
+        self._inputs = [allocate(slot, self._device.type) for slot in self._binding.inputs]
+        self._outputs = [view(self._arena, slot) for slot in self._binding.outputs]
         if isinstance(self._run, Solution):
-            self._run.construct(self._layout.seed, self._device_type)
+            self._run.construct(self._binding.seed, self._device.type)
         return {}
 
     def call(self, config: Message) -> Message:
         self._last = []
         self._take_inputs()
-        self._hand_over(self._results(self._run(*self._inputs, **config), self._inputs))
+        self._hand_over(self._results(self._run(*self._inputs, **config)))
         return {"interpreted": bool(self._interpreter and self._interpreter.was_used)}
 
     def echo(self) -> Message:
@@ -124,9 +116,9 @@ class Runner:
     def guarded_call(self, config: Message) -> Message:
         guards = Guards()
         self._last = []
-        self._held.clear()
+        self._take_inputs()
         self._inputs = [
-            guards.guard(x, f"input {n}", copy=True) for n, x in enumerate(self._shared)
+            guards.guard(x, f"input {n}", copy=True) for n, x in enumerate(self._inputs)
         ]
         try:
             # Dynamo would give up on a frame that it meets under a dispatch mode, and for good.
@@ -136,39 +128,57 @@ class Runner:
             # Not all of PyTorch works under a dispatch mode. The inputs keep their zones.
             self._take_inputs()
             result = self._run(*self._inputs, **config)
-        self._hand_over(self._results(result, self._inputs))
+        self._hand_over(self._results(result))
         guards.check()
+        for position, x in enumerate(self._inputs):
+            check_gaps(x, f"input {position}")
+        return {}
+
+    def joined_call(self, config: Message) -> Message:
+        """The inputs arrive late, so a stream that does not wait for them reads zeros."""
+
+        def late_call() -> None:
+            for pair in zip(self._inputs, self._shared, strict=True):
+                write(*pair)
+            self._last = self._results(self._run(*self._inputs, **config))
+
+        self._last = []
+        for x in self._inputs:
+            x.zero_()
+        check_joined(late_call)
+        self._hand_over(self._last)
         return {}
 
     def time(self, config: Message, calls: int) -> Message:
-        """One call, at random, gets the judge's inputs. The others get them shifted along."""
-        self._stopwatch = self._stopwatch or Stopwatch(self._device_type, self._cache_bytes)
+        """One call, at random, gets the judge's inputs. The others get them rotated."""
+        self._stopwatch = self._stopwatch or Stopwatch(self._device.type, self._device.cache_bytes)
         chosen = random.SystemRandom().randrange(calls)
-        result, kept, keeps = None, [], False
+        result, is_chosen = None, False
 
         def before(number: int | None) -> None:
-            nonlocal result, kept, keeps
-            if keeps:
-                kept = [x.clone() for x in self._results(result, self._inputs)]
-            result, keeps = None, number == chosen
-            self._shift_inputs(fresh=not keeps)
+            nonlocal result, is_chosen
+            if is_chosen:
+                self._copy(self._outputs, self._results(result))
+            result, is_chosen = None, number == chosen
+            for position, pair in enumerate(zip(self._inputs, self._shared, strict=True)):
+                rotates = position in self._binding.shiftable and not is_chosen
+                (write_rotated if rotates else write)(*pair)
 
         def once() -> None:
             nonlocal result
             result = self._run(*self._inputs, **config)
 
         self._last = []
-        self._held.clear()
-        timing = self._stopwatch.time(once, calls, before)
+        timing = self._stopwatch.time(once, calls, before, self._binding.objective)
         before(None)
-        self._hand_over(kept)
+        wait_for(self._device.type)
         return timing.model_dump()
 
     def capture(self, config: Message) -> Message:
         self._graph = torch.cuda.CUDAGraph()
         try:
             with torch.cuda.graph(self._graph):
-                self._captured = self._results(self._run(*self._inputs, **config), self._inputs)
+                self._captured = self._results(self._run(*self._inputs, **config))
         except RuntimeError as error:
             cause = str(error.__context__ or error).partition("\n")[0]
             raise Failure(
@@ -184,7 +194,7 @@ class Runner:
 
     def observe(self, config: Message) -> Message:
         self._take_inputs()
-        on_gpu = self._device_type == "cuda"
+        on_gpu = self._device.type == "cuda"
         return observe(lambda: self._run(*self._inputs, **config), on_gpu).model_dump()
 
     def return_inputs(self) -> Message:
@@ -193,52 +203,29 @@ class Runner:
 
     def check_side_effects(self) -> Message:
         self._settings.check()
-        if not self._layout.returns_input:
-            self._held.add(self._last[: len(self._last) - len(self._layout.mutated)], self._inputs)
+        if not self._binding.returns_input:
+            self._earlier.add(
+                self._last[: len(self._last) - len(self._binding.mutated)], self._inputs
+            )
         return {}
 
-    def _results(self, result: Any, inputs: list[torch.Tensor]) -> list[torch.Tensor]:
-        mutated = [inputs[position] for position in self._layout.mutated]
+    def _results(self, result: Any) -> list[torch.Tensor]:
+        mutated = [self._inputs[position] for position in self._binding.mutated]
         slots = self._outputs[: len(self._outputs) - len(mutated)]
-        return checked_form(result, self._layout.container, slots) + mutated
+        return checked_form(result, self._binding.container, slots) + mutated
 
     def _take_inputs(self) -> None:
         self._copy(self._inputs, self._shared)
 
-    def _shift_inputs(self, fresh: bool) -> None:
-        for position, (ours, theirs) in enumerate(zip(self._inputs, self._shared, strict=True)):
-            ours, theirs, size = ours.view(-1), theirs.view(-1), ours.numel()
-            shift = random.randrange(1, size) if fresh and size > 1 else 0
-            if position not in self._layout.shiftable or not shift:
-                ours.copy_(theirs)
-            else:
-                ours[:shift].copy_(theirs[-shift:])
-                ours[shift:].copy_(theirs[:-shift])
-
     def _hand_over(self, results: list[torch.Tensor]) -> None:
-        self._wait()  # for every stream, not only the current one
+        wait_for(self._device.type)
         self._last = results
         self._copy(self._outputs, results)
 
     def _copy(self, targets: list[torch.Tensor], sources: list[torch.Tensor]) -> None:
         for target, source in zip(targets, sources, strict=True):
-            target.copy_(source)
-        self._wait()
-
-    def _wait(self) -> None:
-        if self._device_type == "cuda":
-            torch.cuda.synchronize()
-
-
-def _checked_configs(configs: Any) -> Any:
-    with suppress(TypeError, ValueError):
-        if 0 < len(configs) <= MAX_CONFIGS and all(isinstance(c, dict) for c in configs):
-            return json.loads(json.dumps(list(configs), allow_nan=False))
-    raise Failure(
-        Verdict.BUILD_ERROR,
-        f"CONFIGS must be a list of 1 to {MAX_CONFIGS} dicts of numbers, strings and booleans, "
-        "each of them keyword arguments for run()",
-    )
+            write(target, source)
+        wait_for(self._device.type)
 
 
 def preload() -> None:
@@ -260,3 +247,8 @@ def main(channel: Channel) -> None:
             failure = diagnose(error, runner.source, loading=name in ("load", "bind"))
             reply = {"verdict": failure.verdict, "reason": failure.reason}
         channel.send(reply)
+
+
+if __name__ == "__main__":  # under compute-sanitizer
+    with suppress(ChannelClosed):  # a traceback would crowd out the sanitizer's report
+        main(Channel(socket.socket(fileno=int(sys.argv[1]))))

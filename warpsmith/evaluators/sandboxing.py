@@ -9,17 +9,11 @@ from warpsmith.errors import MissingCompiler
 from warpsmith.evaluators.device import DeviceType
 from warpsmith.home import home
 from warpsmith.kernels.compilers import CompilerNotFound, find_cxx, find_nvcc
+from warpsmith.sandbox.gpu import device_files, first_gpu
 from warpsmith.sandbox.policy import Policy
 from warpsmith.sandbox.sandbox import Sandbox
 
-_PASSED_ON = (
-    "CC",
-    "CXX",
-    "CUDA_HOME",
-    "CUDA_VISIBLE_DEVICES",
-    "CUDA_DEVICE_ORDER",
-    "OMP_NUM_THREADS",
-)
+_PASSED_ON = ("CC", "CXX", "CUDA_HOME", "OMP_NUM_THREADS")
 
 
 def require_compiler() -> str:
@@ -62,8 +56,7 @@ def kernel_policy(device_type: DeviceType, cache: Path | None = None) -> Policy:
         # These would be built in the scratch folder, at 10 s each time, and then thrown away.
         "TORCHINDUCTOR_CPP_CACHE_PRECOMPILE_HEADERS": "0",
     }
-    if device_type == "cpu":
-        environment["CUDA_VISIBLE_DEVICES"] = ""
+    gpu = environment["CUDA_VISIBLE_DEVICES"] = first_gpu() if device_type == "cuda" else ""
     if cache:
         environment["TORCHINDUCTOR_CACHE_DIR"] = str(cache)
     # A compiler reads its headers and helpers from beside the folder that it is in.
@@ -73,7 +66,7 @@ def kernel_policy(device_type: DeviceType, cache: Path | None = None) -> Policy:
         packages=("torch", "triton", "numpy", "pydantic"),
         readable=(*toolkits, *programs, *libraries),
         writable=(cache,) if cache else (),
-        devices=tuple(Path("/dev").glob("nvidia*")) if device_type == "cuda" else (),
+        devices=device_files(gpu) if gpu else (),
         gpu=device_type == "cuda",
         environment=environment,
     )

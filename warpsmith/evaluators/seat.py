@@ -1,7 +1,9 @@
 """A sandbox and the session that occupies it, either of which is replaced when it ends."""
 
 from warpsmith.context.source import Problem
+from warpsmith.evaluators.contender import Contender
 from warpsmith.evaluators.device import Device
+from warpsmith.evaluators.evaluation import Entry, Task
 from warpsmith.evaluators.session import Session
 from warpsmith.kernels.candidate import Candidate
 from warpsmith.sandbox.sandbox import Sandbox
@@ -16,26 +18,41 @@ class Seat:
         self._session: Session | None = None
         self._builds: dict[str, str] = {}
 
+    @property
+    def is_taken(self) -> bool:
+        return self._session is not None
+
     def wait_until_loaded(self) -> None:
         if not self._sandbox.alive:
             self.close()
             self._sandbox = Sandbox(self._sandbox.policy)
         self._sandbox.wait_until_loaded()
 
+    def contender(self, entry: Entry, task: Task, builds: str = "") -> Contender:
+        problem = task.problem_for(entry.candidate)
+        session = self.session(entry.candidate, task.timeout, problem, builds)
+        return Contender(session, session.configs[0] if entry.config is None else entry.config)
+
     def session(
-        self, candidate: Candidate, seconds: float, problem: Problem | None = None
+        self, candidate: Candidate, seconds: float, problem: Problem | None = None, builds: str = ""
     ) -> Session:
         """The candidate's session, which is kept if it already sits here."""
         session = self._session
         if session and session.alive and session.candidate.source == candidate.source:
             session.allow(seconds)
+            session.take_builds(builds)
             return session
         self.vacate()
         self.wait_until_loaded()
-        self._session = session = Session(self._sandbox, self._device, candidate)
+        self._session = session = Session(self._sandbox.spawn(), self._device, candidate)
         session.allow(seconds)
-        session.load(self._builds.get(candidate.digest, ""), problem)
+        session.take_builds(self.builds_of(candidate))
+        session.take_builds(builds)
+        session.load(problem)
         return session
+
+    def builds_of(self, candidate: Candidate) -> str:
+        return self._builds.get(candidate.digest, "")
 
     def keep_builds(self) -> None:
         """Spares the seated candidate's next process the compiling that this one did."""

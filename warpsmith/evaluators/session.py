@@ -1,25 +1,29 @@
 """The judge's side of one sandboxed process that holds one candidate."""
 
 import time
-from collections.abc import Sequence
-from contextlib import AbstractContextManager
-from typing import Any
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, suppress
+from typing import Any, TypeVar
 
 import torch
 from pydantic import TypeAdapter, ValidationError
 
+from warpsmith.context.constraints import Language
 from warpsmith.context.source import Problem
 from warpsmith.errors import InfraError
-from warpsmith.evaluators.arena import Arena, CudaArena, HostArena, Layout, Slot, view
-from warpsmith.evaluators.case import Case, same_bits
+from warpsmith.evaluators.arena import Arena, CudaArena, HostArena, view
+from warpsmith.evaluators.case import Case
 from warpsmith.evaluators.conduct import Conduct
 from warpsmith.evaluators.device import Device
-from warpsmith.evaluators.evaluation import Failure, Timing, Verdict
+from warpsmith.evaluators.evaluation import Failure, Timing, Verdict, during
+from warpsmith.evaluators.memory import same_bits, wait_for
+from warpsmith.evaluators.placing import POISON
 from warpsmith.kernels.candidate import Candidate, Config
 from warpsmith.sandbox.channel import Message
-from warpsmith.sandbox.sandbox import ChildEnded, Sandbox
+from warpsmith.sandbox.sandbox import Child, ChildEnded
 
-ALIGNMENT = 512  # what torch's CUDA allocator gives
+T = TypeVar("T")
+
 SMALLEST_ARENA = 32 << 20
 SETUP_SECONDS = 120
 MAX_REASON_CHARACTERS = 2400
@@ -28,28 +32,35 @@ _VERDICT_BY_CAUSE = {
     "time": Verdict.TIMEOUT,
     "memory": Verdict.OUT_OF_MEMORY,
     "processes": Verdict.REJECTED,
+    "disk": Verdict.REJECTED,
     "garbled": Verdict.REJECTED,
     "exit": Verdict.CRASHED,
 }
 _REPORTABLE = [v for v in Verdict if v not in (Verdict.CORRECT, Verdict.INVALID_TASK)]
 _CONFIGS = TypeAdapter(tuple[Config, ...])
+_LANGUAGES = TypeAdapter(tuple[Language, ...])
+_CONDUCT = TypeAdapter(Conduct)
+_TIMING = TypeAdapter(Timing)
 _FORGED = "it tampered with the messages to the judge"
 
 
 class Session:
-    def __init__(self, sandbox: Sandbox, device: Device, candidate: Candidate) -> None:
+    def __init__(self, child: Child, device: Device, candidate: Candidate) -> None:
         self.candidate = candidate
         self.interpreted = False
         """Whether it launched Triton kernels on a CPU, which rules out timing."""
         self.configs: tuple[Config, ...] = ()
+        self.is_exportable = True
         self._device = device
-        self._child = sandbox.spawn()
+        self._child = child
+        self._builds = ""
+        self._is_holding = False
         self._arena: Arena | None = None
         self._inputs: list[torch.Tensor] = []
         self._outputs: list[torch.Tensor] = []
         self.allow(SETUP_SECONDS)
         try:
-            self._ask("start", device_type=device.type, cache_bytes=device.cache_bytes)
+            self._ask("start", device=device.model_dump())
         except Failure as failure:
             raise InfraError(
                 f"The sandbox cannot use the device: {failure.reason}. Run `warpsmith doctor`."
@@ -63,53 +74,73 @@ class Session:
         """Sets how long the candidate may take from now on. The judge's own work is not counted."""
         self._allowed = self._seconds_left = seconds
 
-    def load(self, builds: str, problem: Problem | None) -> None:
+    def take_builds(self, builds: str) -> None:
+        if builds and builds != self._builds:
+            self._ask("take_builds", builds=builds)
+            self._builds = builds
+
+    def load(self, problem: Problem | None) -> None:
         reply = self._ask(
-            "load",
-            source=self.candidate.source,
-            builds=builds,
-            problem=problem and problem.model_dump(),
+            "load", source=self.candidate.source, problem=problem and problem.model_dump()
         )
-        try:
-            self.configs = _CONFIGS.validate_python(reply.get("configs")) or ({},)
-        except ValidationError:
-            raise Failure(Verdict.REJECTED, _FORGED) from None
+        self.configs = _parsed(_CONFIGS, reply.get("configs")) or ({},)
+        self.is_exportable = reply.get("is_module") is not True
 
     def builds(self) -> str:
         return str(self._ask("builds").get("builds", ""))
 
+    def languages(self) -> tuple[Language, ...]:
+        return _parsed(_LANGUAGES, self._ask("languages").get("languages"))
+
+    @contextmanager
+    def holding(self, case: Case) -> Iterator[None]:
+        """Gives the sandbox the case's inputs. The buffers of a large one are freed afterwards."""
+        was_holding, self._is_holding = self._is_holding, True
+        try:
+            self._bind(case)
+            self._fill(case.inputs)
+            yield
+        finally:
+            self._is_holding = was_holding
+            if case.is_large and not was_holding and self.alive:
+                with suppress(Failure):  # it shows again in the next request
+                    self._ask("detach")
+                self._release_arena()
+
     def verify(self, case: Case, config: Config) -> float:
         """Runs the case once, and gives the error as a share of the tolerance."""
-        self._bind(case)
-        self._fill(case.inputs)
-        self.interpreted = self._ask_about(case, "call", config=config).get("interpreted") is True
-        return self._check(case)
+        with self.holding(case):
+            reply = self._ask_about(case, "call", config=config)
+            self.interpreted = reply.get("interpreted") is True
+            return self._check(case)
 
     def verify_guarded(self, case: Case, config: Config) -> None:
-        self._bind(case)
-        self._fill(case.inputs)
-        try:
+        with self.holding(case), during("With NaN in unwritten memory and around each tensor"):
             self._ask_about(case, "guarded_call", config=config)
             case.check(self._outputs)
-        except Failure as failure:
-            raise failure.during("With NaN in unwritten memory and around each tensor") from None
+
+    def verify_joined(self, case: Case, config: Config) -> None:
+        if self._device.type == "cuda":
+            with self.holding(case), during("Behind other work on the current stream"):
+                self._ask_about(case, "joined_call", config=config)
+                case.check(self._outputs)
 
     def verify_graph(self, captured: Case, replayed: Case, config: Config) -> None:
-        self.verify(captured, config)
-        self._ask_about(captured, "capture", config=config)
-        self._fill(replayed.inputs)
-        self._ask_about(replayed, "replay")
-        try:
-            replayed.check(self._outputs)
-        except Failure as failure:
-            raise Failure(Verdict.REJECTED, f"Replayed in a CUDA graph: {failure.reason}") from None
+        with self.holding(captured):
+            self.verify(captured, config)
+            self._ask_about(captured, "capture", config=config)
+            self._fill(replayed.inputs)
+            self._ask_about(replayed, "replay")
+            try:
+                replayed.check(self._outputs)
+            except Failure as failure:
+                reason = f"Replayed in a CUDA graph: {failure.reason}"
+                raise Failure(Verdict.REJECTED, reason) from None
 
     def observe(self, case: Case, config: Config) -> Conduct:
-        self.verify(case, config)
-        try:
-            return Conduct.model_validate(self._ask_about(case, "observe", config=config))
-        except ValidationError:
-            raise Failure(Verdict.REJECTED, _FORGED) from None
+        with self.holding(case):
+            self.verify(case, config)
+            return _parsed(_CONDUCT, self._ask_about(case, "observe", config=config))
 
     def frozen(self) -> AbstractContextManager[None]:
         return self._child.frozen()
@@ -118,18 +149,12 @@ class Session:
         return [output.clone() for output in self._outputs]
 
     def time(self, case: Case, config: Config, calls: int, check: bool) -> Timing:
-        self._bind(case)
-        self._fill(case.inputs)
-        reply = self._ask_about(case, "time", config=config, calls=calls)
-        try:
+        with self.holding(case):
+            reply = self._ask_about(case, "time", config=config, calls=calls)
             if check:
-                case.check(self._outputs)
-        except Failure as failure:
-            raise failure.during("In a timed call") from None
-        times = [reply.get("device"), reply.get("wall")]
-        if not all(type(each) is float and 0 < each < 1e12 for each in times):
-            raise Failure(Verdict.REJECTED, _FORGED)
-        return Timing(device=reply["device"], wall=reply["wall"])
+                with during("In a timed call"):
+                    case.check(self._outputs)
+        return _parsed(_TIMING, reply)
 
     def clock(
         self,
@@ -138,13 +163,13 @@ class Session:
         into: Sequence[torch.Tensor],
         config: Config | None,
     ) -> float:
-        """One call of the case that ran last, on new inputs, by the judge's own clock.
+        """One call of the case that it is holding, on new inputs, by the judge's own clock.
 
         The clock runs from before the inputs can be seen until after the outputs are copied
         `into` the judge's memory, so no work can be done outside it. Without a configuration,
         it is the same round trip with no kernel.
         """
-        self._wait()
+        wait_for(self._device.type)
         start = time.perf_counter_ns()
         self._fill(inputs, spoil_outputs=False)
         if config is None:
@@ -153,7 +178,7 @@ class Session:
             self._ask_about(case, "call", config=config)
         for kept, output in zip(into, self._outputs, strict=True):
             kept.copy_(output)
-        self._wait()
+        wait_for(self._device.type)
         return (time.perf_counter_ns() - start) / 1000
 
     def close(self) -> None:
@@ -163,31 +188,16 @@ class Session:
             self._release_arena()
 
     def _bind(self, case: Case) -> None:
-        forms = [(x.shape, x.dtype) for x in case.inputs]
-        forms += [(expected.shape, expected.dtype) for expected in case.expected]
-        slots, end = [], 0
-        for shape, dtype in forms:
-            slots.append(Slot(offset=end, shape=shape, dtype=str(dtype).removeprefix("torch.")))
-            end += (slots[-1].nbytes // ALIGNMENT + 1) * ALIGNMENT
-        if self._arena is None or self._arena.size < end:
+        binding = case.binding()
+        if self._arena is None or self._arena.size < binding.arena_bytes:
             self._ask("detach")
             self._release_arena()
             kind = CudaArena if self._device.type == "cuda" else HostArena
-            self._arena = arena = kind(max(end, SMALLEST_ARENA))
+            self._arena = arena = kind(max(binding.arena_bytes, SMALLEST_ARENA))
             self._ask("attach", arena.files, size=arena.size, handle=arena.handle)
-        count = len(case.inputs)
-        views = [view(self._arena, slot) for slot in slots]
-        self._inputs, self._outputs = views[:count], views[count:]
-        layout = Layout(
-            inputs=tuple(slots[:count]),
-            outputs=tuple(slots[count:]),
-            seed=case.seed,
-            container=case.container,
-            returns_input=case.returns_input,
-            mutated=case.mutated,
-            shiftable=case.shiftable,
-        )
-        self._ask("bind", layout=layout.model_dump())
+        self._inputs = [view(self._arena, slot) for slot in binding.inputs]
+        self._outputs = [view(self._arena, slot) for slot in binding.outputs]
+        self._ask("bind", binding=binding.model_dump())
 
     def _release_arena(self) -> None:
         self._inputs, self._outputs = [], []
@@ -199,8 +209,8 @@ class Session:
         for slot, x in zip(self._inputs, inputs, strict=True):
             slot.copy_(x)
         for slot in self._outputs if spoil_outputs else ():
-            slot.reshape(-1).view(torch.uint8).fill_(0xFF)  # NaN in every float type
-        self._wait()
+            slot.reshape(-1).view(torch.uint8).fill_(POISON)
+        wait_for(self._device.type)
 
     def _check(self, case: Case) -> float:
         self._ask_about(case, "return_inputs")
@@ -213,15 +223,9 @@ class Session:
             self._ask_about(case, "check_side_effects")
         return error
 
-    def _wait(self) -> None:
-        if self._device.type == "cuda":
-            torch.cuda.synchronize()
-
     def _ask_about(self, case: Case, action: str, **arguments: Any) -> Message:
-        try:
+        with during(case.occasion):
             return self._ask(action, **arguments)
-        except Failure as failure:
-            raise failure.during(case.occasion) from None
 
     def _ask(self, action: str, files: Sequence[int] = (), **arguments: Any) -> Message:
         start = time.monotonic()
@@ -240,6 +244,13 @@ class Session:
         if reply["verdict"] not in _REPORTABLE:
             raise Failure(Verdict.REJECTED, _FORGED)
         raise Failure(Verdict(reply["verdict"]), _tamed(str(reply.get("reason"))))
+
+
+def _parsed(kind: TypeAdapter[T], reply: object) -> T:
+    try:
+        return kind.validate_python(reply)
+    except ValidationError:
+        raise Failure(Verdict.REJECTED, _FORGED) from None
 
 
 def _tamed(text: str) -> str:

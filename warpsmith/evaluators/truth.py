@@ -1,10 +1,21 @@
-"""Runs a reference in fp64."""
+"""Runs a reference in fp64, and where memory is short, on a few rows at a time."""
 
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map
+
+from warpsmith.context.context import Context
+from warpsmith.evaluators.answer import Unusable, answer_in_place
+from warpsmith.evaluators.memory import are_large
+
+PIECES = 16
+SAME = 1e-9  # far above fp64's rounding, and far below what one row does to a batch's statistics
+
+Nudge = Callable[[torch.Tensor], None]
+"""Changes the fp64 copy of an input in place."""
 
 
 def _promote(value: Any) -> Any:
@@ -26,3 +37,84 @@ class InFp64(TorchDispatchMode):
         result = func(*tree_map(_promote, args), **tree_map(_promote, kwargs or {}))
         # A new tensor such as zeros(n) names no dtype, and may be written to in place later.
         return tree_map(_promote, result)
+
+
+class Truth:
+    def __init__(
+        self, context: Context, inputs: Sequence[torch.Tensor], outputs: Sequence[torch.Tensor]
+    ) -> None:
+        """`outputs` are the reference's own."""
+        self._context = context
+        self._inputs = inputs
+        self._outputs = outputs
+        self._is_large = are_large([*inputs, *outputs])
+        self._batched = self._separable_inputs() if self._is_large else ()
+
+    def outputs(self, nudges: Sequence[Nudge] = ()) -> list[torch.Tensor]:
+        """Large ones are rounded to fp32, which costs a small part of the least tolerance."""
+        dtypes = [
+            torch.float32 if self._is_large and y.dtype != torch.float64 else torch.float64
+            for y in self._outputs
+        ]
+        if not self._batched:
+            whole = self._of_rows((), slice(None), nudges)
+            _require_shapes(whole, self._outputs)
+            return [y.to(dtype).contiguous() for y, dtype in zip(whole, dtypes, strict=True)]
+        truths = [y.new_empty(y.shape, dtype=d) for y, d in zip(self._outputs, dtypes, strict=True)]
+        for rows in _pieces(len(truths[0])):
+            parts = self._of_rows(self._batched, rows, nudges)
+            _require_shapes(parts, [truth[rows] for truth in truths])
+            for truth, part in zip(truths, parts, strict=True):
+                truth[rows] = part
+        return truths
+
+    def _of_rows(
+        self, batched: Sequence[int], rows: slice, nudges: Sequence[Nudge] = ()
+    ) -> list[torch.Tensor]:
+        parts = (x[rows] if n in batched else x for n, x in enumerate(self._inputs))
+        copies = [x.to(_promote(x.dtype), copy=True) for x in parts]
+        for nudge, copy in zip(nudges, copies, strict=False):
+            nudge(copy)
+        return answer_in_place(self._context, copies, InFp64()).tensors
+
+    def _separable_inputs(self) -> tuple[int, ...]:
+        """Inputs whose first axis can be cut, because each row of the outputs stands alone."""
+        firsts = {y.shape[:1] for y in self._outputs}
+        if len(firsts) > 1 or (first := firsts.pop()).numel() < 4:
+            return ()
+        declared = enumerate(zip(self._inputs, self._context.inputs.values(), strict=True))
+        fitting = tuple(
+            n for n, (x, each) in declared if x.shape[:1] == first and not each.constant
+        )
+        choices = [fitting, fitting[:1]] if fitting else []
+        return next((each for each in choices if self._rows_stand_alone(each, first[0])), ())
+
+    def _rows_stand_alone(self, batched: Sequence[int], rows: int) -> bool:
+        first, second, *_ = _pieces(rows)
+        try:
+            together = self._of_rows(batched, slice(second.stop))
+            return all(
+                _agree(whole[piece], part)
+                for piece in (first, second)
+                for whole, part in zip(together, self._of_rows(batched, piece), strict=True)
+            )
+        except (Unusable, IndexError):
+            return False
+
+
+def _pieces(rows: int) -> list[slice]:
+    """None has a single row, which a reference's squeeze() would turn into another shape."""
+    count = min(PIECES, rows // 2)
+    return [slice(rows * n // count, rows * (n + 1) // count) for n in range(count)]
+
+
+def _agree(a: torch.Tensor, b: torch.Tensor) -> bool:
+    if a.shape != b.shape or not a.is_floating_point():
+        return torch.equal(a, b)
+    scale = a.abs().nan_to_num_(0, 0).mean().item()
+    return torch.allclose(a, b, rtol=SAME, atol=SAME * scale, equal_nan=True)
+
+
+def _require_shapes(some: Sequence[torch.Tensor], others: Sequence[torch.Tensor]) -> None:
+    if [y.shape for y in some] != [y.shape for y in others]:
+        raise Unusable("the shape of its output depends on rounding")

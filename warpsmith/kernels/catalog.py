@@ -17,8 +17,9 @@ def op_names() -> list[str]:
     return sorted(path.stem for path in (_FOLDER / "baselines").glob("[!_]*.py"))
 
 
-def read_target(target: str, dtype: str | None = None) -> ContextSource:
+def read_target(target: str | Path, dtype: str | None = None) -> ContextSource:
     """A built-in op by its name, or a context or KernelBench problem by its path."""
+    target = str(target)
     path = _FOLDER / "baselines" / f"{target}.py" if target in op_names() else Path(target)
     if path.suffix == ".py" or "/" in target:
         text = read_python(path)

@@ -91,16 +91,20 @@ def _to_c(argument: object) -> object:
 class Toolchain:
     """What a candidate's build(toolchain) receives."""
 
-    def __init__(self, headers: Mapping[str, str]) -> None:
+    def __init__(
+        self, headers: Mapping[str, str], capability: tuple[int, int] | None = None
+    ) -> None:
+        """CUDA C++ is built for `capability`, or else for the GPU at hand."""
         self._headers = headers
+        self._capability = capability
 
     def cpp(self, source: str, flags: Sequence[str] = ()) -> Library:
         options = ["-std=c++17", "-O3", "-march=native", "-fopenmp", "-fPIC", *flags]
         return Library(self._build([find_cxx(), *options], "kernel.cpp", source), on_gpu=False)
 
     def cuda(self, source: str, flags: Sequence[str] = ()) -> Library:
-        has_gpu = torch.cuda.is_available()
-        major, minor = torch.cuda.get_device_capability() if has_gpu else ARCHITECTURE_WITHOUT_GPU
+        at_hand = torch.cuda.get_device_capability() if torch.cuda.is_available() else None
+        major, minor = self._capability or at_hand or ARCHITECTURE_WITHOUT_GPU
         target = f"{major}{minor}{'a' if major >= 9 else ''}"  # "a" unlocks wgmma and its kin
         options = ["-std=c++17", "-O3", f"-gencode=arch=compute_{target},code=sm_{target}"]
         command = [find_nvcc(), *options, "-Xcompiler=-fPIC", *flags]

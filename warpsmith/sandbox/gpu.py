@@ -1,8 +1,12 @@
-"""Names this process's GPU to a container engine, which numbers GPUs differently from CUDA."""
+"""Names this process's GPU to a sandbox, which must see no other and numbers them differently."""
 
 import ctypes
 import os
+from contextlib import suppress
+from pathlib import Path
 from uuid import UUID
+
+import pynvml
 
 from warpsmith.errors import NoGpu
 
@@ -26,3 +30,15 @@ def first_gpu() -> str:
     ):
         raise NoGpu(f"No GPU is visible (CUDA error {status}). {_CURE}")
     return f"GPU-{UUID(bytes=identity.raw)}"
+
+
+def device_files(gpu: str) -> tuple[Path, ...]:
+    """The driver's, and that GPU's own. Where NVML cannot tell which that is, every GPU's."""
+    files = tuple(Path("/dev").glob("nvidia*"))
+    with suppress(pynvml.NVMLError):
+        pynvml.nvmlInit()
+        minor = pynvml.nvmlDeviceGetMinorNumber(pynvml.nvmlDeviceGetHandleByUUID(gpu))
+        own = Path(f"/dev/nvidia{minor}")
+        if own in files:
+            return (own, *(f for f in files if not f.name.removeprefix("nvidia").isdigit()))
+    return files

@@ -90,7 +90,12 @@ class Parent:
                 counters = process.memory_info()
                 memory += counters.rss - counters.shared
         ended = os.waitid(os.P_PID, self._child, os.WEXITED | os.WNOHANG | os.WNOWAIT)
-        return {"alive": ended is None, "memory_bytes": memory, "processes": len(family)}
+        return {
+            "alive": ended is None,
+            "memory_bytes": memory,
+            "processes": len(family),
+            "disk_bytes": _size_of(self._settings["scratch"][0]),
+        }
 
     def _freeze(self) -> Message:
         frozen: set[psutil.Process] = set()
@@ -130,6 +135,16 @@ class Parent:
         for folder in self._settings["scratch"]:
             _empty(Path(folder))
         return {"status": status, "output": tail.decode(errors="replace")}
+
+
+def _size_of(folder: str) -> int:
+    """Without namespaces there is no file system of its own to set the limit."""
+    total = 0
+    for root, _, names in os.walk(folder):
+        for name in names:
+            with suppress(OSError):
+                total += 512 * Path(root, name).lstat().st_blocks
+    return total
 
 
 def _empty(folder: Path) -> None:

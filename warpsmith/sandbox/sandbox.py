@@ -18,9 +18,9 @@ from warpsmith.sandbox.policy import Policy
 
 PARENT_PATIENCE_SECONDS = 300  # importing torch from a cold network disk can take minutes
 WATCH_SECONDS = 0.2  # a child cannot fill more than about a gigabyte between two looks
-EXIT_GRACE_SECONDS = 1.0
+EXIT_GRACE_SECONDS, FINISH_SECONDS = 1.0, 10.0
 
-Cause = Literal["time", "memory", "processes", "exit", "garbled"]
+Cause = Literal["time", "memory", "processes", "disk", "exit", "garbled"]
 
 
 class ChildEnded(Exception):
@@ -81,6 +81,10 @@ class Sandbox:
             self._control.send({"command": name}, files)
         return self._answer()
 
+    def kill(self) -> None:
+        """May be called from another thread than the one that is using it."""
+        self._process.kill()
+
     def close(self) -> None:
         self._control.close()
         if self._child:
@@ -132,6 +136,11 @@ class Child:
         finally:
             self._sandbox.command("thaw")
 
+    def finish(self) -> str:
+        """Hangs up, lets it exit by itself, and gives the end of its output."""
+        self.channel.close()
+        return str(self._wait_for_exit(FINISH_SECONDS).get("output", ""))
+
     def close(self) -> Message:
         if not self.alive:
             return {}
@@ -147,14 +156,21 @@ class Child:
             self._end("processes", f"started more than {policy.processes} processes")
         if usage["memory_bytes"] > policy.memory_bytes:
             self._end("memory", f"used more than {policy.memory_bytes / 2**30:.1f} GiB of memory")
+        if usage["disk_bytes"] > policy.disk_bytes:
+            self._end("disk", f"wrote more than {policy.disk_bytes / 2**30:.1f} GiB of files")
         if time.monotonic() > deadline:
             self._end("time", "ran out of time")
 
-    def _report_exit(self) -> NoReturn:
-        deadline = time.monotonic() + EXIT_GRACE_SECONDS
-        while self._sandbox.command("usage")["alive"] and time.monotonic() < deadline:
+    def _wait_for_exit(self, seconds: float) -> Message:
+        deadline = time.monotonic() + seconds
+        while (
+            self.alive and self._sandbox.command("usage")["alive"] and time.monotonic() < deadline
+        ):
             time.sleep(0.01)
-        ending = self.close()
+        return self.close()
+
+    def _report_exit(self) -> NoReturn:
+        ending = self._wait_for_exit(EXIT_GRACE_SECONDS)
         status = ending["status"]
         how = f"exited with status {status}"
         if status < 0:

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import torch
 from torch.autograd import forward_ad
 
+from warpsmith.context.layout import LEAST_AXES, Layout, has_layout, placement, span
 from warpsmith.context.module import load_module
 from warpsmith.kernels.toolchain import Toolchain, device_kind
 
@@ -26,6 +27,7 @@ class Declared(NamedTuple):
     dtype: torch.dtype
     valid_value: float | str
     mutated: bool
+    layouts: tuple[Layout, ...]
 
 
 class Rule(NamedTuple):
@@ -49,6 +51,7 @@ class Dispatcher:
         self._reference = reference
         self._inputs = inputs
         self._mutated = [position for position, each in enumerate(inputs) if each.mutated]
+        self._layouts = [each.layouts for each in inputs]
         self._rules = list(rules)
         self._sources = sources
         self._toolchain = Toolchain(headers)
@@ -56,7 +59,7 @@ class Dispatcher:
         self._choose = lru_cache(REMEMBERED_SHAPES)(self._rule_for)
 
     def __call__(self, *inputs: Any) -> Any:
-        if _is_being_transformed() or not all(map(_is_plain, inputs)):
+        if _is_being_transformed() or not all(map(_is_plain, inputs, self._layouts)):
             return self._reference(*inputs)
         rule = self._choose(*[(x.shape, x.dtype, x.device) for x in inputs])
         if rule is None or any(_overlaps_another(inputs, n) for n in self._mutated):
@@ -88,10 +91,13 @@ class Dispatcher:
         def number(given: Any) -> Any:
             return sizes[given] if isinstance(given, str) else given
 
-        return [
-            torch.full([*map(number, axes)], number(value), dtype=dtype, device=device)
-            for axes, dtype, value, _ in self._inputs
-        ]
+        inputs = []
+        for axes, dtype, value, _, layouts in self._inputs:
+            shape = [*map(number, axes)]
+            strides, _ = placement(layouts[0], shape, ragged=False)
+            memory = torch.full([span(shape, strides)], number(value), dtype=dtype, device=device)
+            inputs.append(memory.as_strided(shape, strides))
+        return inputs
 
     def _follow(self, rule: Rule, inputs: Sequence[torch.Tensor]) -> Any:
         kernel = self._loaded.get(rule.kernel) or self._load(rule)
@@ -154,18 +160,25 @@ def _is_being_transformed() -> bool:
     )
 
 
-def _is_plain(x: Any) -> bool:
+def _is_plain(x: Any, layouts: Sequence[Layout]) -> bool:
     return (
         type(x) in (torch.Tensor, torch.nn.Parameter)
         and x.layout is torch.strided
         and not (x.is_nested or x.is_neg() or (x.requires_grad and torch.is_grad_enabled()))
-        and x.is_contiguous()
-        and x.data_ptr() % VERIFIED_ALIGNMENT == 0
+        and any(_lies_as(x, layout) for layout in layouts)
     )
 
 
+def _lies_as(x: torch.Tensor, layout: Layout) -> bool:
+    if layout != "sliced" and x.data_ptr() % VERIFIED_ALIGNMENT:  # slices are verified unaligned
+        return False
+    if layout == "contiguous":
+        return x.is_contiguous()
+    return x.ndim >= LEAST_AXES[layout] and has_layout(layout, x.shape, x.stride())
+
+
 def _overlaps_another(inputs: Sequence[torch.Tensor], position: int) -> bool:
-    spans = [(x.data_ptr(), x.data_ptr() + x.nbytes) for x in inputs]
+    spans = [(x.data_ptr(), x.data_ptr() + x.itemsize * span(x.shape, x.stride())) for x in inputs]
     start, end = spans.pop(position)
     return any(start < other_end and other < end for other, other_end in spans)
 

@@ -6,10 +6,10 @@ import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from warpsmith.context import module
+from warpsmith.context import layout, module
 from warpsmith.errors import CannotExport, UnknownName, suggestion
-from warpsmith.evaluators.baseline import COMPILE_MODES
 from warpsmith.evaluators.ranges import only
+from warpsmith.evaluators.rivals import COMPILE_MODES
 from warpsmith.kernels import catalog, compilers, toolchain
 from warpsmith.shipping import dispatch
 from warpsmith.shipping.dispatch import Rule
@@ -19,7 +19,7 @@ from warpsmith.storage.records import Release, Route
 from warpsmith.template import render
 
 MARK = "# Written by `warpsmith export`, which replaces this file. Edits would be lost."
-_EMBEDDED = (module, compilers, toolchain, dispatch)
+_EMBEDDED = (module, layout, compilers, toolchain, dispatch)
 
 
 def export(database: Database, folder: Path, targets: Sequence[str] = ()) -> list[Path]:

@@ -58,7 +58,7 @@ def _is_slower(
     route: Route, attempts: Sequence[Attempt], position: int, baseline: Baseline
 ) -> bool:
     return any(
-        attempt.evaluation.timings[position].device > baseline.best
+        attempt.evaluation.timings[position].time > baseline.best
         for attempt in _attempts_at(route, attempts)
         if attempt.evaluation.timings
         and route.entry

@@ -55,7 +55,7 @@ def describe(attempt: Attempt, whole_reason: bool) -> Text:
             for lead in evaluation.leads
         )
     elif evaluation.timings:
-        detail = ", ".join(duration(timing.device) for timing in evaluation.timings)
+        detail = ", ".join(duration(timing.time) for timing in evaluation.timings)
     name = f"{attempt.candidate.name} {settings(evaluation.config)}".strip()
     verdict = (evaluation.verdict.value, "green" if correct else "red")
     return Text.assemble("  ", verdict, f"  {name}: {detail}")

@@ -21,6 +21,8 @@ from warpsmith.terminal.console import (
 )
 from warpsmith.terminal.progress import describe
 
+NOTABLY_SLOWER = 1.1
+
 
 def run_json(run: Run, measured: Mapping[int, Winner] | None = None) -> dict[str, object]:
     measured = run.winners if measured is None else measured
@@ -62,6 +64,8 @@ def kernel_json(winner: Winner) -> dict[str, object]:
         "origin": winner.entry.candidate.origin,
         "config": winner.entry.config,
         "time_us": lead.time,
+        "wall_us": lead.wall,
+        "baseline_wall_us": lead.baseline_wall,
         "speedup": lead.speedup,
         "speedup_at_least": lead.lower_bound,
         "wins": lead.wins,
@@ -77,7 +81,7 @@ def attempt_json(attempt: Attempt) -> dict[str, object]:
         "candidate": attempt.candidate.name,
         "origin": attempt.candidate.origin,
         **evaluation.model_dump(mode="json", include={"stage", "verdict", "reason", "config"}),
-        "times_us": [timing.device for timing in evaluation.timings],
+        "times_us": [timing.time for timing in evaluation.timings],
         "seconds": evaluation.seconds,
     }
 
@@ -106,6 +110,14 @@ def print_workloads(run: Run, measured: Mapping[int, Winner], heading: str) -> N
         out.print(note.partition("\n")[0])
     if any(winner.lead.wins and winner.lead.evidence == "profiler" for winner in measured.values()):
         out.print("* Seen by the profiler only: the judge's own clock could not resolve the lead.")
+    for position, winner in sorted(measured.items()):
+        lead = winner.lead
+        if lead.wins and lead.wall > NOTABLY_SLOWER * lead.baseline_wall:
+            out.print(
+                f"At {label(run.task.workloads[position].sizes)}, a caller who waits sees "
+                f"{duration(lead.wall)} with Python's share, and {duration(lead.baseline_wall)} "
+                'from the baseline. If that is what counts, use Constraints(objective="wall").'
+            )
 
 
 def print_run(run: Run) -> None:

@@ -55,7 +55,7 @@ def embedded_ray(device_type: DeviceType) -> Iterator[None]:
         watch = None
         try:
             with _environment(environment):
-                _start(folder, torch.cuda.device_count() if device_type == "cuda" else 0)
+                _start(folder, _named_gpus() if device_type == "cuda" else 0)
             pids = [str(process.pid) for process in _family(strangers)]
             watch = subprocess.Popen(
                 [sys.executable, "-P", undertaker.__file__, folder, *pids],
@@ -68,6 +68,11 @@ def embedded_ray(device_type: DeviceType) -> Iterator[None]:
                 _stop(strangers)
                 if watch:
                     watch.communicate()
+
+
+def _named_gpus() -> int:
+    """Unless the user names them, only the first: the others may be someone else's."""
+    return torch.cuda.device_count() if "CUDA_VISIBLE_DEVICES" in os.environ else 1
 
 
 def _start(folder: str, gpus: int) -> None:

@@ -1,10 +1,13 @@
-"""The Ray actor that holds a device's evaluator."""
+"""The Ray actors: one holds a device's evaluator, and one a machine's builders."""
 
+import asyncio
 from collections.abc import Callable
 from typing import Any
 
 from warpsmith.errors import WarpsmithError
+from warpsmith.evaluators.builders import Builders
 from warpsmith.evaluators.device import DeviceType
+from warpsmith.evaluators.order import Order
 from warpsmith.evaluators.sandboxing import start_sandboxes
 
 
@@ -27,3 +30,11 @@ class Worker:
             return self._error or request(self._evaluator)
         except WarpsmithError as error:
             return error
+
+
+class BuildWorker:
+    def __init__(self) -> None:
+        self._builders = Builders()
+
+    async def build(self, order: Order) -> str:
+        return await asyncio.wrap_future(self._builders.submit(order))

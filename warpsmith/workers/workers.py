@@ -1,13 +1,16 @@
 """The evaluators that a run can use, wherever they are."""
 
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future
 from contextlib import closing, contextmanager
 from typing import Protocol, TypeVar
 
+from warpsmith.evaluators.builders import Builders
 from warpsmith.evaluators.device import Device, DeviceType
 from warpsmith.evaluators.evaluator import Evaluator
 from warpsmith.evaluators.machine import resolve_device_type
+from warpsmith.evaluators.order import Order
 from warpsmith.evaluators.sandboxing import require_compiler
 from warpsmith.sandbox.isolation import choose_isolation
 
@@ -19,8 +22,11 @@ class Workers(Protocol):
     device: Device
     """What all of the devices are like."""
 
-    def map(self, requests: Sequence[Request[T]]) -> Iterator[tuple[int, T]]:
+    def map(self, requests: Iterable[Request[T]]) -> Iterator[tuple[int, T]]:
         """Each request's position and answer, as the answers arrive."""
+
+    def build(self, order: Order) -> Future[str]:
+        """Compiles on spare CPUs."""
 
 
 def ask(workers: Workers, request: Request[T]) -> T:
@@ -33,10 +39,20 @@ class InProcess:
 
     def __init__(self, evaluator: Evaluator) -> None:
         self._evaluator = evaluator
+        self._builders: Builders | None = None
         self.device = evaluator.device()
 
-    def map(self, requests: Sequence[Request[T]]) -> Iterator[tuple[int, T]]:
+    def map(self, requests: Iterable[Request[T]]) -> Iterator[tuple[int, T]]:
         return enumerate(request(self._evaluator) for request in requests)
+
+    def build(self, order: Order) -> Future[str]:
+        self._builders = self._builders or Builders()
+        return self._builders.submit(order)
+
+    def close(self) -> None:
+        if self._builders:
+            self._builders.close()
+        self._evaluator.close()
 
 
 @contextmanager
@@ -53,8 +69,8 @@ def open_workers(asked: DeviceType | None, one_is_enough: bool = False) -> Itera
     require_compiler()
     choose_isolation()
     if one_is_enough:
-        with closing(Evaluator(device_type)) as evaluator:
-            yield InProcess(evaluator)
+        with closing(InProcess(Evaluator(device_type))) as workers:
+            yield workers
         return
     from warpsmith.workers.embedded import embedded_ray
 

@@ -1,0 +1,48 @@
+"""How a tensor may lie in memory. Exported files embed this, so it imports only the stdlib."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+Layout = Literal["contiguous", "sliced", "transposed", "channels_last", "broadcast"]
+
+LEAST_AXES: dict[Layout, int] = {
+    "contiguous": 0,
+    "sliced": 1,
+    "transposed": 2,
+    "channels_last": 3,
+    "broadcast": 1,
+}
+RAGGED_GAP = 3  # elements; odd, so that no row keeps the alignment of the one before
+
+
+def placement(layout: Layout, shape: Sequence[int], ragged: bool) -> tuple[list[int], int]:
+    """The strides and the offset of an example.
+
+    A slice is half of a merged tensor, or if it is `ragged`, has a gap on every axis.
+    """
+    order = list(range(len(shape)))  # from the outermost axis in memory to the innermost
+    if layout == "transposed":
+        order[-2:] = order[-1], order[-2]
+    if layout == "channels_last":
+        order.append(order.pop(1))
+    gap = RAGGED_GAP if layout == "sliced" and ragged else 0
+    strides, step = [0] * len(shape), 1
+    for axis in reversed(order):
+        strides[axis], step = step, step * shape[axis] + gap
+    if layout == "sliced" and not ragged and len(shape) > 1:
+        strides[0] *= 2
+    if layout == "broadcast":
+        strides[0] = 0
+    return strides, gap
+
+
+def span(shape: Sequence[int], strides: Sequence[int]) -> int:
+    """How many elements lie from the first to the last, with the gaps."""
+    return 1 + sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True))
+
+
+def has_layout(layout: Layout, shape: Sequence[int], strides: Sequence[int]) -> bool:
+    if layout != "sliced":
+        return list(strides) == placement(layout, shape, ragged=False)[0]
+    inner = zip(strides, strides[1:], shape[1:], strict=False)
+    return strides[-1] == 1 and all(outer >= stride * size for outer, stride, size in inner)

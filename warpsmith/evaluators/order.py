@@ -1,0 +1,18 @@
+"""What a builder is asked to compile."""
+
+from warpsmith.context.source import Problem
+from warpsmith.evaluators.binding import Form
+from warpsmith.evaluators.device import Device
+from warpsmith.kernels.candidate import Config
+from warpsmith.value import Value
+
+
+class Order(Value, frozen=True):
+    source: str
+    problem: Problem | None
+    configs: tuple[Config | None, ...]
+    """None stands for the first that the candidate declares."""
+    calls: tuple[tuple[Form, ...], ...]
+    """The inputs of each call that the judge will make."""
+    device: Device
+    timeout: float

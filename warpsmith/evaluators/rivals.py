@@ -1,0 +1,139 @@
+"""What a finalist has to beat: PyTorch, eager and compiled, and the user's own kernel."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+
+from pydantic import JsonValue
+
+from warpsmith.errors import InvalidTask
+from warpsmith.evaluators.case import Case
+from warpsmith.evaluators.contender import Contender, rival_failed
+from warpsmith.evaluators.device import Device, DeviceType
+from warpsmith.evaluators.evaluation import Baseline, Entry, Failure
+from warpsmith.evaluators.exam import Exam
+from warpsmith.evaluators.floor import Floor
+from warpsmith.evaluators.sandboxing import kernel_policy
+from warpsmith.evaluators.seat import Seat
+from warpsmith.evaluators.session import Session
+from warpsmith.kernels.candidate import Candidate, Config
+from warpsmith.sandbox.sandbox import Sandbox
+from warpsmith.template import render
+
+COMPILE_MODES: dict[DeviceType, str] = {"cpu": "default", "cuda": "max-autotune-no-cudagraphs"}
+BASELINE_SECONDS = 1800  # autotuning one large matrix product takes over a minute
+CHOOSING_CALLS = 5
+EAGER: Config = {"compiled": False}
+COMPILED: Config = {"compiled": True}
+
+
+@dataclass(frozen=True)
+class Field:
+    """The rivals on one workload: "eager", and perhaps "compiled" and "own"."""
+
+    rivals: dict[str, Contender]
+    floor: float
+    note: str
+
+    def baseline(self, times: Mapping[str, float]) -> Baseline:
+        return Baseline(
+            floor=self.floor,
+            eager=times["eager"],
+            compiled=times.get("compiled"),
+            own=times.get("own"),
+            note=self.note,
+        )
+
+
+class Rivals:
+    def __init__(self, device: Device, sandbox: Sandbox) -> None:
+        self._device = device
+        self._pytorch = Seat(device, sandbox)
+        self._own: Seat | None = None
+        self._fields: dict[int, Field] = {}
+
+    def wait_until_loaded(self) -> None:
+        self._pytorch.wait_until_loaded()
+
+    def forget(self) -> None:
+        """Drops what was learned about the last task."""
+        self._fields = {}
+
+    def on(self, exam: Exam, workload: int, own: Entry | None = None) -> Field:
+        case = exam.workloads[workload]
+        if workload not in self._fields:
+            self._fields[workload] = self._assemble(exam, case)
+        field, session = self._fields[workload], self._session(exam)
+        rivals = {name: replace(each, session=session) for name, each in field.rivals.items()}
+        if own:
+            rivals["own"] = self.own(exam, own)
+            rivals["own"].verify([case])
+        return replace(field, rivals=rivals)
+
+    def eager(self, exam: Exam) -> Contender:
+        return Contender(self._session(exam), EAGER, is_rival=True)
+
+    def own(self, exam: Exam, entry: Entry) -> Contender:
+        self._own = self._own or Seat(self._device, Sandbox(kernel_policy(self._device.type)))
+        try:
+            return replace(self._own.contender(entry, exam.task), is_rival=True)
+        except Failure as failure:
+            raise rival_failed(entry.candidate.name, failure) from None
+
+    def close(self) -> None:
+        for seat in filter(None, (self._pytorch, self._own)):
+            seat.close()
+
+    @cached_property
+    def _floor(self) -> Floor:
+        return Floor(self._device)
+
+    def _session(self, exam: Exam) -> Session:
+        source = render(
+            "evaluators/baseline.py.jinja",
+            context=exam.task.context,
+            workloads=len(exam.workloads),
+            mode=COMPILE_MODES[self._device.type],
+            device=self._device,
+        )
+        candidate = Candidate(name="baseline", source=source, origin="baseline")
+        return self._pytorch.session(candidate, BASELINE_SECONDS)
+
+    def _assemble(self, exam: Exam, case: Case) -> Field:
+        try:
+            self._session(exam).verify(case, EAGER)
+        except Failure as failure:
+            self._pytorch.vacate()
+            raise InvalidTask(
+                f"The reference fails when it runs alone in the sandbox. {failure.reason}. "
+                "It may use only installed packages and the top-level code of its own file."
+            ) from None
+        configs, notes = {"eager": EAGER}, []
+        # Autotuning times kernels too, and a disturbed choice would stay in the cache.
+        exam.lookout.steady(lambda: None)
+        if obstacle := self._obstacle(exam, case, COMPILED):
+            notes.append(f"torch.compile is left out of the baseline. {obstacle}")
+        else:
+            configs["compiled"] = COMPILED
+        if precision := exam.context.constraints.precision:
+            dtypes: list[JsonValue] = [str(e.dtype).removeprefix("torch.") for e in case.expected]
+            for name, config in list(configs.items()):
+                reduced = {**config, "precision": precision, "dtypes": dtypes}
+                if obstacle := self._obstacle(exam, case, reduced):
+                    notes.append(f"The {name} baseline cannot use {precision}. {obstacle}")
+                else:
+                    configs[name] = min(config, reduced, key=partial(self._time, exam, case))
+        rivals = {name: replace(self.eager(exam), config=each) for name, each in configs.items()}
+        return Field(rivals, self._floor.of(exam.context, case), "\n".join(notes))
+
+    def _obstacle(self, exam: Exam, case: Case, config: Config) -> str:
+        """Why that way of running the reference is no baseline, if it is not."""
+        try:
+            self._session(exam).verify(case, config)
+        except Failure as failure:
+            return failure.reason
+        return ""
+
+    def _time(self, exam: Exam, case: Case, config: Config) -> float:
+        rival = replace(self.eager(exam), config=config)
+        return exam.lookout.steady(partial(rival.time, case, CHOOSING_CALLS)).time
