@@ -15,6 +15,7 @@ from warpsmith.evaluators.machine import describe_device
 from warpsmith.evaluators.order import Order
 from warpsmith.kernels.candidate import Candidate
 from warpsmith.kernels.catalog import read_target
+from warpsmith.sandbox.landlock import Landlock
 from warpsmith.workers.pipeline import planned_calls
 
 KERNEL = """
@@ -100,6 +101,14 @@ def test_an_examination_compiles_nothing_that_was_built_for_it(builders, evaluat
 def test_a_build_that_fails_gives_nothing_and_spoils_nothing(builders, task, source):
     assert build(builders, task, source, timeout=1) == ""
     assert cubins(build(builders, task, KERNEL + PLAIN)) == 1
+
+
+def test_builders_work_under_landlock_too(task, monkeypatch):
+    if obstacle := Landlock().obstacle():
+        pytest.skip(obstacle)
+    monkeypatch.setenv("WARPSMITH_SANDBOX", "landlock")
+    with closing(Builders()) as confined:
+        assert cubins(build(confined, task, KERNEL + PLAIN)) == 1
 
 
 def test_builds_keep_their_times_and_move_to_another_home(tmp_path, monkeypatch):

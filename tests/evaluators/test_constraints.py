@@ -90,6 +90,12 @@ def test_an_input_that_may_change_is_judged_as_an_output(examine):
     assert verdict("x.mul(3)") == "incorrect"
 
 
+@pytest.mark.parametrize("objective", ["device", "wall"])
+def test_the_objective_chooses_the_time_that_counts(examine, objective):
+    [timing] = examine(f"objective={objective!r}", PLAIN).timings
+    assert timing.time == getattr(timing, objective)
+
+
 def test_the_baseline_can_use_the_precision_that_is_allowed(evaluator, context_file):
     path = context_file("return x @ x.T", more="constraints=Constraints(precision='bfloat16')")
     [baseline] = evaluator.baseline(Task.of(read_target(path), "cpu", 60))
@@ -109,7 +115,14 @@ def test_the_model_is_told_the_constraints(evaluator, context_file):
 
 @pytest.mark.parametrize(
     "constraint",
-    ["mutates='x'", "mutates=('y',)", "batch_invariant='batch'", "precision='fp8'", "own_share=50"],
+    [
+        "mutates='x'",
+        "mutates=('y',)",
+        "batch_invariant='batch'",
+        "precision='fp8'",
+        "own_share=50",
+        "objective='cpu'",
+    ],
 )
 def test_a_malformed_constraint_is_named(context_file, constraint):
     with pytest.raises(BrokenContext, match=constraint.partition("=")[0]):

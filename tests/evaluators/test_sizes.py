@@ -23,6 +23,14 @@ def test_awkward_sizes_have_one_on_each_axis_and_stay_small(sizes):
 
 
 @given(SIZES)
+def test_the_narrowest_range_keeps_the_width_and_still_spans_rows(sizes):
+    *_, narrowest = ranges_around(CONTEXT, sizes, {"rows"})
+    assert narrowest["columns"] == (sizes["columns"],) * 2
+    assert narrowest["rows"] == (max(1, sizes["rows"] // 2), sizes["rows"])
+    assert {point["columns"] for point in checkpoints(narrowest)} == {sizes["columns"]}
+
+
+@given(SIZES)
 def test_a_range_holds_its_workload_and_is_checked_at_every_corner(sizes):
     for ranges in ranges_around(CONTEXT, sizes, {"rows"}):
         assert all(low <= sizes[axis] <= high for axis, (low, high) in ranges.items())

@@ -118,6 +118,14 @@ def test_a_file_cannot_outgrow_the_limit(sandbox):
     assert "refused" in run(sandbox, "open('big', 'wb').write(bytes(1 << 25))")
 
 
+def test_many_files_cannot_outgrow_it_either(sandbox):
+    code = "for n in range(8): open(str(n), 'wb').write(bytes(1 << 22))\nimport time; time.sleep(9)"
+    try:
+        assert "refused" in run(sandbox, code)
+    except ChildEnded as ended:  # without a file system of its own, the owner has to look
+        assert ended.cause == "disk"
+
+
 def test_closing_ends_even_detached_processes(sandbox):
     sleep = ["sleep", f"600.{os.getpid()}"]
     run(sandbox, f"subprocess.Popen({sleep}, start_new_session=True)")

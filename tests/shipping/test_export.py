@@ -173,3 +173,13 @@ def test_a_change_to_an_input_is_never_made_twice(exported, context_file):
     with pytest.raises(ZeroDivisionError):
         exported("def run(x, tag):\n    x.add_(1)\n    1 / 0\n", context).run(x)
     assert x.unique().tolist() == [1]
+
+
+def test_only_the_declared_layouts_reach_a_winner(exported, context_file):
+    inputs = '{"x": Tensor("rows", "columns", dtype=torch.float32, layouts=("sliced",))}'
+    module = exported(context=read_target(context_file(inputs=inputs)))
+    module.warmup()
+    merged = torch.randn(16, 777)
+    assert module.run(merged[:, 1:257]) == module.run(torch.randn(16, 256)) == "near 16"
+    for other in (merged[:, :512:2], merged[0, :256].expand(16, 256), torch.randn(256, 16).T):
+        assert torch.equal(module.run(other), other.tanh())

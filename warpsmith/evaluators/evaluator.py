@@ -195,9 +195,9 @@ class Evaluator:
 
     def _sanitized(self, exam: Exam, finalist: Contender) -> str:
         entry = Entry(candidate=finalist.session.candidate, config=finalist.config)
-        if self._sanitizer.check(exam, entry, finalist.session.builds()):
-            return ", and compute-sanitizer found nothing"
-        return "; compute-sanitizer could not check it"
+        if obstacle := self._sanitizer.check(exam, entry, finalist.session.builds()):
+            return f", but compute-sanitizer could not check it: {obstacle}"
+        return ", and compute-sanitizer found nothing"
 
     def _ranged(self, exam: Exam, lead: Lead, entry: Entry, own: Entry | None) -> Lead:
         if not lead.wins:

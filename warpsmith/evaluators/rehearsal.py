@@ -36,7 +36,8 @@ def preload() -> None:
 def main(channel: Channel) -> None:
     message = channel.receive()
     order = Order.model_validate(message["order"])
-    os.nice(10)  # the judge's processes come first
+    with suppress(PermissionError):  # seccomp refuses it
+        os.nice(10)  # the judge's processes come first
     _stand_in_for(order.device)
     with suppress(Exception):
         program = Loader(order.device.capability).load(order.source, order.problem)

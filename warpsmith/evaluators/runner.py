@@ -1,5 +1,6 @@
 """Runs one candidate inside a sandbox. The judge believes nothing that this process says."""
 
+import os
 import random
 import socket
 import sys
@@ -249,6 +250,9 @@ def main(channel: Channel) -> None:
         channel.send(reply)
 
 
-if __name__ == "__main__":  # under compute-sanitizer
-    with suppress(ChannelClosed):  # a traceback would crowd out the sanitizer's report
+if __name__ == "__main__":
+    # Under compute-sanitizer, whose report must not be crowded out of the output's end.
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stderr.fileno())
+    sys.stdout = sys.stderr
+    with suppress(ChannelClosed):
         main(Channel(socket.socket(fileno=int(sys.argv[1]))))

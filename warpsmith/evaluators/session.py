@@ -25,7 +25,7 @@ from warpsmith.sandbox.sandbox import Child, ChildEnded
 T = TypeVar("T")
 
 SMALLEST_ARENA = 32 << 20
-SETUP_SECONDS = 120
+START_SECONDS = 120
 MAX_REASON_CHARACTERS = 2400
 
 _VERDICT_BY_CAUSE = {
@@ -45,7 +45,13 @@ _FORGED = "it tampered with the messages to the judge"
 
 
 class Session:
-    def __init__(self, child: Child, device: Device, candidate: Candidate) -> None:
+    def __init__(
+        self,
+        child: Child,
+        device: Device,
+        candidate: Candidate,
+        start_seconds: float = START_SECONDS,
+    ) -> None:
         self.candidate = candidate
         self.interpreted = False
         """Whether it launched Triton kernels on a CPU, which rules out timing."""
@@ -58,7 +64,7 @@ class Session:
         self._arena: Arena | None = None
         self._inputs: list[torch.Tensor] = []
         self._outputs: list[torch.Tensor] = []
-        self.allow(SETUP_SECONDS)
+        self.allow(start_seconds)
         try:
             self._ask("start", device=device.model_dump())
         except Failure as failure:

@@ -50,7 +50,14 @@ def ranges_around(context: Context, sizes: Sizes, varying: set[str]) -> Iterator
         grown = dict(sizes)
     yield {a: (1 if a in varying else max(1, n // 4), grown[a]) for a, n in sizes.items()}
     yield {a: (max(1, n // 4), grown[a]) for a, n in sizes.items()}
-    yield {a: (max(1, n // 2), n) for a, n in sizes.items()}
+    # A kernel that is fast only on aligned widths can still serve any number of rows.
+    batch = varying or set(context.axes[:1])
+    for share in (0, 1 / 4):
+        yield {
+            a: (max(1, int(n * share)), grown[a]) if a in batch else (n, n)
+            for a, n in sizes.items()
+        }
+    yield {a: (max(1, n // 2), n) if a in batch else (n, n) for a, n in sizes.items()}
 
 
 def checkpoints(ranges: Ranges) -> list[Sizes]:

@@ -1,0 +1,58 @@
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from warpsmith import Tensor
+from warpsmith.context.layout import LEAST_AXES, has_layout
+from warpsmith.errors import BrokenContext
+from warpsmith.evaluators.binding import Form
+from warpsmith.evaluators.placing import allocate, write
+from warpsmith.kernels.catalog import read_target
+
+
+@given(
+    st.sampled_from(list(LEAST_AXES)),
+    st.lists(st.integers(1, 5), min_size=3, max_size=5),
+    st.booleans(),
+)
+def test_an_example_has_its_layout_and_holds_its_values(layout, shape, ragged):
+    x = allocate(Form(shape=shape, dtype="float32", layout=layout, ragged=ragged), "cpu")
+    values = torch.randn(shape[1:] if layout == "broadcast" else shape).expand(shape)
+    write(x, values)
+    assert torch.equal(x, values)
+    assert has_layout(layout, x.shape, x.stride())
+
+
+def test_the_layouts_are_the_ones_that_torch_makes():
+    x = torch.empty(2, 3, 4, 5)
+    made = {
+        "sliced": x.chunk(2, -1)[1],
+        "transposed": x.mT,
+        "channels_last": x.contiguous(memory_format=torch.channels_last),
+        "broadcast": x[0].expand(x.shape),
+    }
+    for name, tensor in made.items():
+        assert [each for each in made if has_layout(each, tensor.shape, tensor.stride())] == [name]
+
+
+@pytest.mark.parametrize(
+    ("layouts", "message"),
+    [
+        ("sliced", "must be a tuple"),
+        (("strided",), "must be a tuple"),
+        (("channels_last",), "3 or more axes"),
+        (("broadcast", "contiguous"), "without its first axis"),
+    ],
+)
+def test_a_malformed_layout_is_named(layouts, message):
+    with pytest.raises(BrokenContext, match=message):
+        Tensor("rows", 8, dtype=torch.float32, layouts=layouts)
+
+
+def test_an_input_that_changes_cannot_be_broadcast(context_file):
+    inputs = (
+        '{"x": Tensor("rows", "columns", dtype=torch.float32, layouts=("sliced", "broadcast"))}'
+    )
+    with pytest.raises(BrokenContext, match="cannot be broadcast"):
+        read_target(context_file(inputs=inputs, more="constraints=Constraints(mutates=('x',))"))
