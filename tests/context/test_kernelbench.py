@@ -1,6 +1,7 @@
 import pytest
 import torch
 
+from warpsmith.context.problem import Solution
 from warpsmith.errors import BadInput, BrokenContext, InvalidTask
 from warpsmith.evaluators.evaluation import Task
 from warpsmith.evaluators.exam import Exam
@@ -62,7 +63,7 @@ def test_signed_inputs_are_tried_only_inside_the_domain(problem):
 
 def test_a_triangular_input_stays_triangular(problem):
     exam = exam_of(problem("x @ x", "[torch.rand(64, 64).triu()]"))
-    assert [case.inputs[0].tril(-1).any() for case in exam.probes()] == [False] * 7
+    assert [case.inputs[0].tril(-1).any() for case in exam.probes()] == [False] * 9
     assert exam.workloads[0].shiftable == ()
 
 
@@ -81,3 +82,17 @@ def test_dtype_is_refused_where_it_means_nothing(problem):
         problem("x", dtype="int4")
     with pytest.raises(BadInput, match="for KernelBench problems"):
         read_target("softmax", "fp16")
+
+
+def test_a_solutions_plain_tensors_are_cast_too(problem):
+    class ModelNew(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.packed = torch.eye(2)
+
+        def forward(self, x):
+            return self.packed
+
+    solution = Solution(ModelNew, problem("x.relu()", dtype="bf16").problem)
+    solution.construct(1, "cpu")
+    assert solution(None).dtype == torch.bfloat16

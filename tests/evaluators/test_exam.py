@@ -4,6 +4,7 @@ import torch
 from warpsmith.errors import InvalidTask
 from warpsmith.evaluators.evaluation import Task
 from warpsmith.evaluators.exam import Exam
+from warpsmith.evaluators.inputs import families
 from warpsmith.evaluators.machine import describe_device
 from warpsmith.evaluators.truth import InFp64
 from warpsmith.kernels.catalog import read_target
@@ -19,6 +20,8 @@ def exam_of(path):
         ("return x @ x", "it raises RuntimeError"),
         ("return x.sum().item()", "it returns a float"),
         ("return x + torch.randn_like(x)", "random"),
+        ("return torch.randint(9, x.shape)", "it is random"),
+        ("return x.max(1)", "it returns a torch.return_types.max"),
         ("return x.relu_()", "changes its input x"),
         ("return x * 0 + 1", "the output for other inputs would pass"),
         ("return x * torch.nan", "the output for other inputs would pass"),
@@ -35,10 +38,10 @@ def test_a_workload_beyond_the_memory_is_refused(context_file):
         exam_of(context_file(workloads='[{"rows": 1 << 24, "columns": 1 << 24}]'))
 
 
-def test_sizes_that_the_reference_refuses_are_not_asked_for(context_file):
+def test_a_reference_that_needs_multiples_gets_odd_multiples(context_file):
     exam = exam_of(context_file("return x.view(len(x), -1, 2).sum(-1)"))
-    assert list(exam.probes())
-    assert all(case.sizes["columns"] % 2 == 0 for case in exam.probes())
+    assert {case.family for case in exam.probes()} == set(families(exam.context))
+    assert {case.sizes["columns"] % 4 for case in exam.probes()} == {2}
 
 
 def test_bounded_values_stay_within_their_bounds(context_file):
@@ -67,3 +70,9 @@ def test_sizes_at_which_no_input_is_valid_are_not_asked_for(context_file):
     exam = exam_of(context_file("return x * 3", inputs))
     assert list(exam.probes())
     assert all(case.sizes["columns"] > 1 for case in exam.probes())
+
+
+def test_exact_ties_do_not_make_a_reference_unstable(context_file):
+    inputs = '{"x": Tensor("rows", "columns", dtype=torch.float32, values=Integers(1, 9))}'
+    exam = exam_of(context_file("return x.cumsum(1).gather(1, x.argmax(1, True))", inputs))
+    assert exam.workloads[0].expected[0].tolerance.largest < 1e-4

@@ -44,7 +44,7 @@ def test_the_truth_is_cut_up_only_where_rows_stand_alone(context_file, body, in_
 @pytest.mark.parametrize("shape", [(3, 10_000), (5000, 2), (40, 300)])
 def test_a_wrong_value_is_located_in_any_chunk(shape):
     y = torch.randn(shape)
-    truth = expected.Expected(y.double(), y, [], [y])
+    truth = expected.Expected(y.double(), y, [], [y], expected.Leeway())
     assert truth.check(y) == 0
     y[-1, -1] += 1
     with pytest.raises(Failure, match=rf"^1 of .* at \[{shape[0] - 1}, {shape[1] - 1}\]"):
@@ -68,3 +68,11 @@ def test_a_sandbox_that_frees_its_buffers_is_judged_alike(
     entry = Entry(candidate=Candidate(name="k", source=source, origin="user"))
     evaluation = evaluator.confirm(task, entry, [0], own={}, find_ranges=False)
     assert evaluation.verdict == verdict, evaluation.reason
+
+
+def test_a_truth_beyond_fp32_does_not_agree_with_an_overflow(context_file):
+    context = read_target(context_file("return x * x")).load()
+    inputs = [torch.full((8, 8), 1e30)]
+    [truth] = Truth(context, inputs, answer(context, inputs).tensors).outputs()
+    assert truth.dtype == torch.float32
+    assert truth.isfinite().all()

@@ -183,3 +183,12 @@ def test_only_the_declared_layouts_reach_a_winner(exported, context_file):
     assert module.run(merged[:, 1:257]) == module.run(torch.randn(16, 256)) == "near 16"
     for other in (merged[:, :512:2], merged[0, :256].expand(16, 256), torch.randn(256, 16).T):
         assert torch.equal(module.run(other), other.tanh())
+
+
+def test_an_output_is_as_contiguous_as_when_it_was_timed(context_file, winner, release):
+    won = winner("def run(x):\n    return x.tanh().mT.contiguous().mT", RANGES, {})
+    lead = won.lead.model_copy(update={"contiguous": (True,)})
+    workload = Workload({"rows": 16, "columns": 256})
+    route = Route(workload=workload, runs="winner", entry=won.entry, lead=lead)
+    text = render_export([release(read_target(context_file()), [route])])
+    assert load_module(text, "exported.py").run(torch.randn(16, 256)).is_contiguous()

@@ -1,7 +1,7 @@
 """How a tensor may lie in memory. Exported files embed this, so it imports only the stdlib."""
 
 from collections.abc import Sequence
-from typing import Literal
+from typing import Any, Literal
 
 Layout = Literal["contiguous", "sliced", "transposed", "channels_last", "broadcast"]
 
@@ -46,3 +46,14 @@ def has_layout(layout: Layout, shape: Sequence[int], strides: Sequence[int]) -> 
         return list(strides) == placement(layout, shape, ragged=False)[0]
     inner = zip(strides, strides[1:], shape[1:], strict=False)
     return strides[-1] == 1 and all(outer >= stride * size for outer, stride, size in inner)
+
+
+def conformed(result: Any, contiguous: Sequence[bool]) -> Any:
+    """Makes those outputs contiguous that the reference's are, since a caller may rely on that."""
+
+    def conform(output: Any, must: bool) -> Any:
+        return output.contiguous() if must and hasattr(output, "contiguous") else output
+
+    if type(result) in (tuple, list) and len(result) == len(contiguous):
+        return type(result)(map(conform, result, contiguous))
+    return conform(result, any(contiguous))

@@ -9,7 +9,7 @@ from torch import nn
 from warpsmith.context.context import Context
 from warpsmith.context.module import load_module
 from warpsmith.context.source import Problem
-from warpsmith.context.weights import construct
+from warpsmith.context.weights import Tame, construct, find_twins
 
 
 def held_tensors(model: nn.Module) -> dict[str, torch.Tensor]:
@@ -60,26 +60,35 @@ class Solution:
     """Makes a `ModelNew` callable like a run(). It ignores the given weights for its own."""
 
     def __init__(self, model_class: Callable[..., nn.Module], problem: Problem) -> None:
-        self._class = model_class
         self._problem = problem
-        self._arguments = load_module(problem.text, "problem.py").get_init_inputs
+        original = load_module(problem.text, "problem.py")
+        self._make = lambda: model_class(*original.get_init_inputs())
+        self._make_original = lambda: original.Model(*original.get_init_inputs())
+        self._twins: dict[Tame, Tame] | None = None
         self._seed: int | None = None
 
     def construct(self, seed: int, device_type: str) -> None:
+        if self._twins is None:
+            self._twins = find_twins(self._make, self._make_original)
         if seed != self._seed:
-            self._model = construct(lambda: self._class(*self._arguments()), seed).to(device_type)
-            if self._problem.dtype:
-                self._model.to(vars(torch)[self._problem.dtype])
+            self._model = self._cast(construct(self._make, seed, self._twins), device_type)
             self._seed = seed
 
     def construct_empty(self, device_type: str) -> None:
         """For fake tensors, which have no values to draw."""
         with torch.device(device_type):
-            self._model = self._class(*self._arguments()).eval()
-        if self._problem.dtype:
-            for tensor in held_tensors(self._model).values():
-                if tensor.is_floating_point():
-                    tensor.data = tensor.data.to(vars(torch)[self._problem.dtype])
+            self._model = self._cast(self._make().eval(), device_type)
+
+    def _cast(self, model: nn.Module, device_type: str) -> nn.Module:
+        dtype = vars(torch)[self._problem.dtype] if self._problem.dtype else None
+
+        def cast(x: torch.Tensor) -> torch.Tensor:
+            return x.to(device_type, dtype if x.is_floating_point() else None)
+
+        for module in model.modules():  # to() would pass over the plain attributes
+            plain = {name: x for name, x in vars(module).items() if isinstance(x, torch.Tensor)}
+            vars(module).update({name: cast(x) for name, x in plain.items()})
+        return model.to(device_type, dtype)
 
     def __call__(self, *inputs: torch.Tensor) -> Any:
         tensors, scalars = iter(inputs), self._problem.scalars

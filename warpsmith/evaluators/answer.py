@@ -11,6 +11,7 @@ from warpsmith.context.context import Context
 from warpsmith.context.text import summary
 from warpsmith.evaluators.memory import is_out_of_memory, same_bits
 from warpsmith.evaluators.outputs import shares_memory
+from warpsmith.evaluators.placing import placed
 
 
 class Unusable(Exception):
@@ -22,11 +23,13 @@ class Answer:
     tensors: list[torch.Tensor]
     """What it returns, and then the inputs that it changes."""
     container: str
-    returns_input: bool
+    returns_input: tuple[bool, ...]
+    """For each tensor that it returns, as is `contiguous`."""
+    contiguous: tuple[bool, ...]
 
 
 def answer(context: Context, inputs: Sequence[torch.Tensor]) -> Answer:
-    copies = [x.clone() for x in inputs]
+    copies = list(map(placed, inputs, context.timed_layouts.values()))
     given = answer_in_place(context, copies, nullcontext())
     for position, name in enumerate(context.inputs):
         if position not in context.mutated and not same_bits(copies[position], inputs[position]):
@@ -47,13 +50,17 @@ def answer_in_place(
         raise Unusable(f"it raises {summary(error)}") from error
     outputs = [] if result is None and context.mutated else as_tensors(result)
     tensors = outputs + [copies[position] for position in context.mutated]
-    return Answer(tensors, type(result).__name__, shares_memory(outputs, copies))
+    return Answer(
+        tensors,
+        container=type(result).__name__,
+        returns_input=tuple(shares_memory([y], copies) for y in outputs),
+        contiguous=tuple(y.is_contiguous() for y in outputs),
+    )
 
 
 def as_tensors(result: Any) -> list[torch.Tensor]:
     outputs = list(result) if type(result) in (tuple, list) else [result]
     if not outputs or not all(type(output) is torch.Tensor for output in outputs):
-        raise Unusable(
-            f"it returns a {type(result).__name__}. Return a tensor, or a plain tuple of tensors"
-        )
+        kind = f"{type(result).__module__}.{type(result).__name__}".removeprefix("builtins.")
+        raise Unusable(f"it returns a {kind}. Return a tensor, or a plain tuple of tensors")
     return outputs

@@ -1,8 +1,13 @@
 """A case as a sandbox knows it: the forms of its tensors, and none of its expected values."""
 
+from typing import Literal
+
 from warpsmith.context.constraints import Objective
 from warpsmith.context.layout import Layout
 from warpsmith.value import Value
+
+Variation = Literal["rotated", "rotated by rows", "scaled", "none"]
+"""How an input changes from one timed call to the next."""
 
 
 class Form(Value, frozen=True):
@@ -25,7 +30,8 @@ class Binding(Value, frozen=True):
     arena_bytes: int
     seed: int
     container: str
-    returns_input: bool
+    returns_input: tuple[bool, ...]
+    contiguous: tuple[bool, ...]
     mutated: tuple[int, ...]
-    shiftable: tuple[int, ...]
+    variations: tuple[Variation, ...]
     objective: Objective

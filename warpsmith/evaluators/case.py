@@ -6,18 +6,17 @@ from functools import partial
 
 import torch
 
-from warpsmith.context.constraints import EPSILON, Objective
+from warpsmith.context.constraints import Objective
 from warpsmith.context.context import Context, label
 from warpsmith.context.layout import Layout
-from warpsmith.context.tensor import Integers, Sizes
+from warpsmith.context.tensor import Sizes
 from warpsmith.evaluators.answer import Unusable, answer
-from warpsmith.evaluators.binding import Binding, Slot
+from warpsmith.evaluators.binding import Binding, Slot, Variation
 from warpsmith.evaluators.evaluation import during
-from warpsmith.evaluators.expected import FEW, FP32_EPSILON, Expected
-from warpsmith.evaluators.inputs import SPECIAL, TYPICAL, draw_inputs, has_structure, secret_seed
-from warpsmith.evaluators.memory import are_large, chunks, is_out_of_memory
-from warpsmith.evaluators.ties import selections_behind
-from warpsmith.evaluators.truth import Truth
+from warpsmith.evaluators.expected import Expected
+from warpsmith.evaluators.expecting import expect
+from warpsmith.evaluators.inputs import SPECIAL, TYPICAL, draw_inputs, secret_seed, variation_of
+from warpsmith.evaluators.memory import are_large, is_out_of_memory
 
 ALIGNMENT = 512  # what torch's CUDA allocator gives
 
@@ -34,10 +33,11 @@ class Case:
     """What the reference returns, and then the inputs that it changes."""
     container: str
     """The type of what it returns: Tensor, tuple, list or NoneType."""
-    returns_input: bool
+    returns_input: tuple[bool, ...]
+    """For each tensor that it returns, as is `contiguous`."""
+    contiguous: tuple[bool, ...]
     mutated: tuple[int, ...]
-    shiftable: tuple[int, ...]
-    """The inputs that stay valid when their values change places."""
+    variations: tuple[Variation, ...]
     objective: Objective
     is_large: bool
     """Whether the device has room for only one sandbox's buffers at a time."""
@@ -67,8 +67,9 @@ class Case:
             seed=self.seed,
             container=self.container,
             returns_input=self.returns_input,
+            contiguous=self.contiguous,
             mutated=self.mutated,
-            shiftable=self.shiftable,
+            variations=self.variations,
             objective=self.objective,
         )
 
@@ -90,6 +91,7 @@ def draw_case(
     generator: torch.Generator,
     seed: int | None = None,
     repeated: Sequence[int] = (),
+    usual_sizes: Sequence[float] = (),
 ) -> Case:
     """In the `repeated` inputs every row is the first."""
     seed = secret_seed() if seed is None else seed
@@ -101,7 +103,7 @@ def draw_case(
         raise Unusable(f"its inputs cannot be drawn as declared ({error})") from error
     for position in repeated:
         inputs[position] = inputs[position][:1].expand_as(inputs[position]).contiguous()
-    return solve(context, sizes, family, inputs, generator, seed)
+    return solve(context, sizes, family, inputs, seed, usual_sizes)
 
 
 def solve(
@@ -109,23 +111,17 @@ def solve(
     sizes: Sizes,
     family: str,
     inputs: list[torch.Tensor],
-    generator: torch.Generator,
     seed: int,
+    usual_sizes: Sequence[float] = (),
 ) -> Case:
     given = answer(context, inputs)
     if family not in (TYPICAL, SPECIAL) and any(y.isnan().any() for y in given.tensors):
         raise Unusable("these values are outside its domain")
-    expected = _expected(context, inputs, given.tensors, generator)
+    expected = expect(context, inputs, given.tensors, usual_sizes)
     if not all(each.is_well_conditioned for each in expected):
         cause = "is random, overflows or is unstable"
         cause = "misses the tolerance" if context.constraints.tolerance else cause
         raise Unusable(f"it disagrees with itself in fp64: it {cause}")
-    shiftable = tuple(
-        position
-        for position, tensor in enumerate(context.inputs.values())
-        if not (tensor.constant or isinstance(tensor.values, Integers))
-        and not (context.makes_inputs and has_structure(inputs[position]))
-    )
     return Case(
         sizes=sizes,
         family=family,
@@ -134,36 +130,10 @@ def solve(
         expected=expected,
         container=given.container,
         returns_input=given.returns_input,
+        contiguous=given.contiguous,
         mutated=context.mutated,
-        shiftable=shiftable,
+        variations=tuple(map(partial(variation_of, context), context.inputs.values(), inputs)),
         objective=context.constraints.objective,
         is_large=are_large([*inputs, *given.tensors]),
         layouts=context.timed_layouts,
     )
-
-
-def _expected(
-    context: Context,
-    inputs: list[torch.Tensor],
-    outputs: list[torch.Tensor],
-    generator: torch.Generator,
-) -> list[Expected]:
-    constraints = context.constraints
-    allowed = EPSILON[constraints.precision] if constraints.precision else 0.0
-
-    def nudge(dtype: torch.dtype, copy: torch.Tensor) -> None:
-        for part in chunks(copy) if dtype.is_floating_point else ():
-            half = max(allowed, min(FP32_EPSILON, torch.finfo(dtype).eps)) / 2
-            part.mul_(torch.empty_like(part).uniform_(1 - half, 1 + half, generator=generator))
-
-    truth = Truth(context, inputs, outputs)
-    draws = 4 if min(output.numel() for output in outputs) < FEW else 1
-    truths = truth.outputs()
-    nudged = [truth.outputs([partial(nudge, x.dtype) for x in inputs]) for _ in range(draws)]
-    selections = selections_behind(context, inputs, outputs)
-    return [
-        Expected(true, output, others, inputs, allowed, constraints.tolerance, selection)
-        for true, output, selection, *others in zip(
-            truths, outputs, selections, *nudged, strict=True
-        )
-    ]

@@ -8,7 +8,7 @@ from triton.runtime.errors import OutOfResources, PTXASError
 from warpsmith.context.text import failing_line, summary
 from warpsmith.evaluators.evaluation import Failure, Verdict
 from warpsmith.evaluators.memory import is_out_of_memory
-from warpsmith.evaluators.stopwatch import ProfilerFailed
+from warpsmith.evaluators.trace import ProfilerFailed
 from warpsmith.kernels.compilers import CompilerNotFound
 from warpsmith.kernels.toolchain import CompileError, NeedsGpu
 

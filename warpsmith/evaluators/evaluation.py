@@ -120,6 +120,8 @@ class Lead(Value, frozen=True):
     """Whether the judge's own clock saw the lead, or only the timer in the sandbox."""
     wall: float
     baseline_wall: float
+    contiguous: tuple[bool, ...] = ()
+    """The outputs that were made contiguous within the timed calls."""
     ranges: dict[str, tuple[int, int]] = {}
     """For each axis, the sizes between which it was right and no slower than the fallback."""
 

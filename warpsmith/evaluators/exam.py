@@ -28,9 +28,12 @@ class Exam:
         self.context = task.context.load()
         self.lookout = Lookout(device)
         self._generator = secret_generator(device.type)
-        self._plan = plan_probes(self.context, task.workloads)
+        self._usual_sizes: list[float] = []
         self._kept: dict[int, Case | None] = {}
         self.workloads = [self._admitted(workload.sizes) for workload in task.workloads]
+        outputs = zip(*(case.expected for case in self.workloads), strict=False)
+        self._usual_sizes = [min(each.usual_size() for each in output) for output in outputs]
+        self._plan = plan_probes(self.context, task.workloads, self._accepts)
 
     def probes(self, only: str | None = None) -> Iterator[Case]:
         """Use each case and drop it: a large one leaves no room for the next."""
@@ -54,7 +57,7 @@ class Exam:
         return draw_inputs(self.context, like.sizes, TYPICAL, self._generator, constants)
 
     def solve(self, sizes: Sizes, inputs: list[torch.Tensor], seed: int) -> Case:
-        return solve(self.context, sizes, TYPICAL, inputs, self._generator, seed)
+        return solve(self.context, sizes, TYPICAL, inputs, seed)
 
     def redraw(self, like: Case) -> Case:
         """A case that no candidate has seen, but for the rare draw that has no sound answer."""
@@ -62,6 +65,13 @@ class Exam:
             return self.solve(like.sizes, self.fresh_inputs(like), like.seed)
         except Unusable:
             return like
+
+    def _accepts(self, sizes: Sizes) -> bool:
+        try:
+            answer(self.context, draw_inputs(self.context, sizes, TYPICAL, self._generator, 0))
+        except (Unusable, RuntimeError):
+            return False
+        return True
 
     def _probe(self, number: int) -> Case | None:
         if number in self._kept:
@@ -75,8 +85,9 @@ class Exam:
     def _drawn_if_usable(self, probe: Probe, seed: int | None = None) -> Case | None:
         repeated = [n for n, layout in enumerate(probe.layouts.values()) if layout == "broadcast"]
         with suppress(Unusable):  # where the reference has no answer, none is asked for
+            usual = () if probe.family == TYPICAL else self._usual_sizes
             case = draw_case(
-                self.context, probe.sizes, probe.family, self._generator, seed, repeated
+                self.context, probe.sizes, probe.family, self._generator, seed, repeated, usual
             )
             return replace(case, layouts=probe.layouts, ragged=True)
         return None

@@ -6,14 +6,13 @@ digits than it has.
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import torch
 
 from warpsmith.evaluators.evaluation import Failure, Verdict
 from warpsmith.evaluators.memory import CHUNK_ELEMENTS, chunks
-from warpsmith.evaluators.ties import Selection
 
 FP32_EPSILON = torch.finfo(torch.float32).eps
 ULPS_EACH = 2.0  # four roundings to the output's dtype, all in one direction
@@ -21,6 +20,8 @@ ULPS_OVERALL = 0.4  # about four times the mean effect of one rounding
 REORDERED = 10  # a sequential fp32 sum has about 5 times the error of a blocked one
 COARSE, COARSE_SLACK = 3, 1e-4  # no order of summation multiplies errors far above fp32's
 UNSTABLE = 0.25  # with more room than this, half of the true value would pass
+CANCELLING = 4  # epsilons of an output's usual size, as in tanh(x) = 2 * sigmoid(2 * x) - 1
+LEAST_MASK = 9e3  # -1e4 in bf16, the mildest stand-in for minus infinity
 FEW = 32  # fewer values than this do not show the scale of their output
 
 
@@ -31,6 +32,22 @@ class Errors:
     """The root mean square."""
 
 
+@dataclass(frozen=True)
+class Leeway:
+    epsilon: float = 0.0
+    """Of the lowest precision that the constraints allow."""
+    fixed_tolerance: float | None = None
+    usual_size: float = 0.0
+    """Of this output on typical inputs."""
+    forgive: Callable[[torch.Tensor], torch.Tensor] | None = None
+    """Replaces the whole numbers that are as right as the reference's with the reference's."""
+
+
+def summing_error(inputs: Sequence[torch.Tensor], epsilon: float) -> float:
+    longest_sum = max(max(x.shape, default=1) for x in inputs)
+    return epsilon * (8 + math.sqrt(longest_sum))
+
+
 class Expected:
     def __init__(
         self,
@@ -38,31 +55,29 @@ class Expected:
         reference: torch.Tensor,
         nudged: Sequence[torch.Tensor],
         inputs: Sequence[torch.Tensor],
-        allowed_epsilon: float = 0.0,
-        fixed_tolerance: float | None = None,
-        selection: Selection | None = None,
+        leeway: Leeway,
     ) -> None:
         """`nudged` are truths for inputs that moved by one rounding, in the precision allowed."""
         self.shape, self.dtype = reference.shape, reference.dtype
         self.truth = truth
         self.tolerance = Errors(0, 0)
-        self._absolute = 0.0
         self.is_well_conditioned = True
         """False where the reference overflows, or is too unstable to tell right from wrong."""
-        self._selection = selection
-        arithmetic = torch.finfo(self.dtype).eps if self.dtype == torch.float64 else FP32_EPSILON
-        longest_sum = max(max(x.shape, default=1) for x in inputs)
-        self._summing = summing = arithmetic * (8 + math.sqrt(longest_sum))
+        self._forgive = leeway.forgive
         if not self.dtype.is_floating_point:
             self.truth = reference.contiguous()
             return
         kind = torch.finfo(self.dtype)
+        arithmetic = min(kind.eps, FP32_EPSILON)
         # Flushing fp32 subnormals to zero is what fast exponentials do.
         self._absolute = max(kind.tiny * kind.eps, min(kind.tiny, torch.finfo(torch.float32).tiny))
+        self._absolute += CANCELLING * arithmetic * leeway.usual_size
         if truth.numel() < FEW or not truth.any():
             self._absolute += 8 * arithmetic * _largest_finite(inputs)
+        self._mask = _finite_mask(truth, nudged)
+        summing, fixed_tolerance = summing_error(inputs, arithmetic), leeway.fixed_tolerance
         noises = [self._errors(reference, forgiven=kind.eps / 2), *map(self._errors, nudged)]
-        epsilon = max(kind.eps, allowed_epsilon)
+        epsilon = max(kind.eps, leeway.epsilon)
         each = ULPS_EACH * epsilon + 2 * summing + _room(max(n.largest for n in noises))
         overall = ULPS_OVERALL * epsilon + summing + _room(max(n.overall for n in noises))
         self.tolerance = Errors(each, overall + each / math.sqrt(max(1, truth.numel())))
@@ -71,10 +86,16 @@ class Expected:
             self.tolerance = Errors(fixed_tolerance, fixed_tolerance)
             self.is_well_conditioned = self._errors(reference).largest <= fixed_tolerance
 
+    def usual_size(self) -> float:
+        """Of its values, up to 1."""
+        if not self.dtype.is_floating_point:
+            return 0.0
+        return min(1.0, _size(chunks(self.truth)[0]).mean().nan_to_num().item())
+
     def check(self, output: torch.Tensor) -> float:
         """The error as a share of the tolerance. Raises Failure when that is over 1."""
-        if self._selection:
-            output = self._selection.untied(output, self._summing)
+        if self._forgive:
+            output = self._forgive(output)
         errors, allowed = self._errors(output), self.tolerance
         if errors.largest > allowed.largest:
             raise Failure(Verdict.INCORRECT, self._describe_worst(output))
@@ -108,13 +129,19 @@ class Expected:
             if not self.dtype.is_floating_point:
                 yield from ((got != true).double() for got, true in zip(*columns, strict=True))
                 continue
-            squares = sum(_size(true).square_().sum(1, keepdim=True) for true in columns[1])
+            squares = sum(map(self._squares, columns[1]))
             for got, true in zip(*columns, strict=True):
                 got, size = got.double(), _size(true)
                 unit = (size + (squares / width) ** 0.5).clamp_(min=self._absolute)
                 gap = ((got - true).abs_() - self._absolute).sub_(size, alpha=forgiven)
                 errors = gap.clamp_(min=0).div_(unit).nan_to_num_(math.inf, math.inf)
                 yield errors.masked_fill_((got == true) | (got.isnan() & true.isnan()), 0)
+
+    def _squares(self, rows: torch.Tensor) -> torch.Tensor:
+        size = (
+            _size(rows) if self._mask is None else _size(rows).masked_fill_(rows == self._mask, 0)
+        )
+        return size.square_().sum(1, keepdim=True)
 
     def _describe_worst(self, output: torch.Tensor) -> str:
         worst, place, offset = -1.0, 0, 0
@@ -161,6 +188,16 @@ def _whereabouts(wrong: torch.Tensor) -> str:
 
 def _size(true: torch.Tensor) -> torch.Tensor:
     return true.abs().double().nan_to_num_(0, 0)
+
+
+def _finite_mask(truth: torch.Tensor, nudged: Sequence[torch.Tensor]) -> float | None:
+    """A stand-in for minus infinity, which no input moves. It says nothing of its row's scale."""
+    if not (nudged and truth.numel()):
+        return None
+    sample, moved = chunks(truth)[0].nan_to_num(0, 0, 0), chunks(nudged[0])[0]
+    lowest = sample.min().item()
+    is_mask = lowest < -LEAST_MASK and bool((moved[sample == lowest] == lowest).all())
+    return lowest if is_mask and (sample == lowest).sum() > 1 else None
 
 
 def _room(noise: float) -> float:

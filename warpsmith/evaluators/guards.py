@@ -1,5 +1,6 @@
 """Shows a kernel's stray writes, and its use of memory that nothing wrote."""
 
+import weakref
 from typing import Any
 
 import torch
@@ -9,6 +10,7 @@ from warpsmith.evaluators.evaluation import Failure, Verdict
 from warpsmith.evaluators.placing import POISON
 
 ZONE_BYTES = 1 << 16  # a whole tile, so that an unmasked store lands here and harms nothing else
+UNSWEPT_BYTES = 32 << 20
 
 _aten = torch.ops.aten
 _UNWRITTEN = {
@@ -34,7 +36,7 @@ class Guards(TorchDispatchMode):
 
     def __init__(self) -> None:
         super().__init__()
-        self._guarded: list[tuple[str, torch.Tensor]] = []
+        self._guarded: list[tuple[str, torch.Tensor, weakref.ref[torch.UntypedStorage]]] = []
 
     def __torch_dispatch__(
         self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
@@ -46,16 +48,26 @@ class Guards(TorchDispatchMode):
         return self.guard(result, f"a new tensor of shape {list(result.shape)}", kind in _FILLED)
 
     def guard(self, like: torch.Tensor, name: str, copy: bool) -> torch.Tensor:
+        if (
+            sum(memory.nbytes for _, memory, inside in self._guarded if inside() is None)
+            > UNSWEPT_BYTES
+        ):
+            self.sweep()
         size = like.untyped_storage().nbytes()
         memory = torch.full((size + 2 * ZONE_BYTES,), POISON, dtype=torch.uint8, device=like.device)
-        self._guarded.append((name, memory))
         inside = memory.untyped_storage()[ZONE_BYTES : ZONE_BYTES + size]
+        self._guarded.append((name, memory, weakref.ref(inside)))
         if copy:
             inside.copy_(like.untyped_storage())
         return like.new_empty(0).set_(inside, like.storage_offset(), like.shape, like.stride())
 
+    def sweep(self) -> None:
+        """Checks and frees the tensors that the candidate has dropped."""
+        self.check()
+        self._guarded = [each for each in self._guarded if each[2]() is not None]
+
     def check(self) -> None:
-        for name, memory in self._guarded:
+        for name, memory, _ in self._guarded:
             zones = {"before the start": memory[:ZONE_BYTES], "past the end": memory[-ZONE_BYTES:]}
             for where, zone in zones.items():
                 if count := int((zone != POISON).sum()):

@@ -1,5 +1,6 @@
 """Draws a context's inputs. Each family of values exposes one way of being wrong."""
 
+import itertools
 import secrets
 from collections.abc import Callable
 
@@ -7,16 +8,24 @@ import torch
 
 from warpsmith.context.context import Context
 from warpsmith.context.tensor import Normal, Sizes, Tensor
+from warpsmith.evaluators.binding import Variation
 from warpsmith.evaluators.memory import chunks
 
 TYPICAL = "typical"
 SPECIAL = "special"
+PEAK = 8
 
 
 def _uneven(x: torch.Tensor, generator: torch.Generator) -> torch.Tensor:
     for axis, size in enumerate(x.shape):
         exponents = torch.rand(size, device=x.device, generator=generator) * 2 - 1
         x = x * (10**exponents).view(size, *[1] * (x.ndim - axis - 1))
+    return x
+
+
+def _peaked(x: torch.Tensor, _: torch.Generator) -> torch.Tensor:
+    for axis, end in itertools.product(range(x.ndim), (0, -1)):
+        x.select(axis, end).mul_(PEAK if x.shape[axis] > 1 else 1)
     return x
 
 
@@ -27,6 +36,8 @@ _RESHAPINGS: dict[str, Callable[[torch.Tensor, torch.Generator], torch.Tensor]] 
     "tiny": lambda x, _: x / 1024,  # an epsilon starts to matter
     "very negative": lambda x, _: 256 * x - 30000,  # below finite stand-ins for minus infinity
     "uneven": _uneven,  # a statistic taken along the wrong axis no longer looks the same
+    "peaked": _peaked,  # a maximum that misses the first or the last element changes
+    "huge": lambda x, _: x * 2**17,  # beyond fp16's range
 }
 
 
@@ -34,8 +45,12 @@ def families(context: Context) -> list[str]:
     tensors = context.inputs.values()
     reshaped = any(isinstance(tensor.values, Normal) for tensor in tensors)
     special = any(tensor.special for tensor in tensors)
+    may_use_fp16 = context.constraints.precision == "float16" or any(
+        x.dtype.is_floating_point and torch.finfo(x.dtype).max < 2**20 for x in tensors
+    )
     # Normal inputs are signed as it is, but those that a problem makes are mostly positive.
-    names = [name for name in _RESHAPINGS if name != "signed" or context.makes_inputs]
+    pointless = {"signed": not context.makes_inputs, "huge": may_use_fp16}
+    names = [name for name in _RESHAPINGS if not pointless.get(name)]
     return [TYPICAL, *(names if reshaped else ()), *[SPECIAL] * special]
 
 
@@ -93,10 +108,16 @@ def _is_continuous(x: torch.Tensor) -> bool:
     return any((part != part.round()).any() for part in chunks(x.contiguous()))
 
 
-def has_structure(x: torch.Tensor) -> bool:
-    """Whether moving its values about would break what a reference may rely on."""
+def variation_of(context: Context, tensor: Tensor, x: torch.Tensor) -> Variation:
+    """One that keeps what a reference may rely on in the inputs that a problem makes."""
+    if tensor.constant or not context.makes_inputs:
+        return "none" if tensor.constant else "rotated"
+    if x.is_floating_point() and _is_probabilities(x):
+        return "rotated by rows"
     nonzero = sum(int(part.count_nonzero()) for part in chunks(x))
-    return _is_probabilities(x) or _is_symmetric(x) or 4 * nonzero < 3 * x.numel()
+    if not _is_symmetric(x) and 4 * nonzero >= 3 * x.numel():
+        return "rotated"
+    return "scaled" if x.is_floating_point() and _is_continuous(x) else "none"
 
 
 def _is_probabilities(x: torch.Tensor) -> bool:

@@ -79,6 +79,7 @@ def measure_lead(exam: Exam, workload: int, finalist: Contender, field: Field) -
         time=time,
         lower_bound=max(0.0, min(lower_bound, baseline.best / time)),
         evidence="clock" if resolved else "profiler",
+        contiguous=exam.workloads[workload].contiguous,
         wall=walls.pop("finalist"),
         baseline_wall=min(walls.values()),
     )

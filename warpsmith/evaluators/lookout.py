@@ -61,7 +61,6 @@ class Lookout:
             return measure()
         waited, pause, capped = 0.0, FIRST_PAUSE_SECONDS, 0
         while True:
-            start = time.monotonic()
             if not (cause := self._look()):
                 heat, power = self._throttled_times()
                 result = measure()
@@ -73,7 +72,7 @@ class Lookout:
                 if not cause and (later_power == power or self._draws_full_power):
                     return result
             time.sleep(pause)
-            waited += time.monotonic() - start
+            waited += pause
             pause = min(2 * pause, LONGEST_PAUSE_SECONDS)
             if cause and waited > PATIENCE_SECONDS:
                 raise (Shared if cause == SHARED else Disturbed)(

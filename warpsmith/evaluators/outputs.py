@@ -69,10 +69,14 @@ class EarlierOutputs:
                 Verdict.INCORRECT,
                 "it returns an input's memory, where the reference returns its own",
             )
+        self.watch(outputs)
+        self._held.extend(each for each in _storages(outputs) if each.nbytes() <= HELD_BYTES)
+
+    def watch(self, outputs: Sequence[torch.Tensor]) -> None:
+        """Without holding them, which would give a timed call cold pages."""
         if _overlap(_storages(outputs), list(self._alive)):
             raise Failure(
                 Verdict.INCORRECT,
                 "it returns memory that an earlier call returned, and so overwrites that result",
             )
         self._alive.update(_storages(outputs))
-        self._held.extend(each for each in _storages(outputs) if each.nbytes() <= HELD_BYTES)

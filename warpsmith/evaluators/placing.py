@@ -4,13 +4,13 @@ import random
 
 import torch
 
-from warpsmith.context.layout import placement, span
-from warpsmith.evaluators.binding import Form
+from warpsmith.context.layout import Layout, placement, span
+from warpsmith.evaluators.binding import Form, Variation
 
 POISON = 0xFF  # NaN in every float type
 
 
-def allocate(form: Form, device: str) -> torch.Tensor:
+def allocate(form: Form, device: str | torch.device) -> torch.Tensor:
     """The gaps of a slice hold poison."""
     dtype = vars(torch)[form.dtype]
     if form.layout == "contiguous":
@@ -21,18 +21,27 @@ def allocate(form: Form, device: str) -> torch.Tensor:
     return memory.view(dtype).as_strided(form.shape, strides, offset)
 
 
+def placed(x: torch.Tensor, layout: Layout) -> torch.Tensor:
+    form = Form(shape=x.shape, dtype=str(x.dtype).removeprefix("torch."), layout=layout)
+    return allocate(form, x.device).copy_(x)
+
+
 def write(target: torch.Tensor, source: torch.Tensor) -> None:
     if target.ndim and target.stride(0) == 0:  # torch refuses to write one place twice
         target, source = target[:1], source[:1]
     target.copy_(source)
 
 
-def write_rotated(target: torch.Tensor, source: torch.Tensor) -> None:
-    """The same values in other places, so that no earlier result fits them."""
-    if source.numel() < 2:
+def write_varied(target: torch.Tensor, source: torch.Tensor, variation: Variation) -> None:
+    """Values that are as valid, but that no earlier result fits."""
+    step = source.shape[-1] if variation == "rotated by rows" else 1
+    if variation == "scaled":
+        target.copy_(source).mul_(random.uniform(0.5, 1))
+        return
+    if variation == "none" or source.numel() == step:
         target.copy_(source)
         return
-    shift = random.randrange(1, source.numel())
+    shift = random.randrange(step, source.numel(), step)
     if not target.is_contiguous():
         target.copy_(source.roll(shift))
         return

@@ -1,13 +1,13 @@
 """Which cases, besides the workloads, a candidate meets. Their values are the exam's secret."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from warpsmith.context.context import Context, Workload
 from warpsmith.context.layout import Layout
 from warpsmith.context.tensor import Sizes
 from warpsmith.evaluators.inputs import TYPICAL, families
-from warpsmith.evaluators.sizes import awkward_sizes, shrunk
+from warpsmith.evaluators.sizes import awkward_sizes, fitting, shrunk
 
 
 @dataclass(frozen=True)
@@ -17,12 +17,24 @@ class Probe:
     layouts: dict[str, Layout]
 
 
-def plan_probes(context: Context, workloads: Sequence[Workload]) -> list[Probe]:
-    """Awkward sizes, harsh values and every layout, cheapest first."""
+def plan_probes(
+    context: Context,
+    workloads: Sequence[Workload],
+    accepts: Callable[[Sizes], bool] = lambda _: True,
+) -> list[Probe]:
+    """Awkward sizes, harsh values and every layout, cheapest first.
+
+    `accepts` says whether the reference runs at some sizes.
+    """
     largest = {axis: max(each.sizes[axis] for each in workloads) for axis in context.axes}
     small, *awkward = awkward_sizes(context, largest)
     # A kernel may take another path at the workloads' own sizes, so those get everything too.
     near = [shrunk(context, workload.sizes) for workload in workloads]
+    if context.axes and not accepts(small):
+        fit = fitting(workloads[0].sizes, accepts)
+        small, awkward, near = fit(small), [*map(fit, awkward)], [*map(fit, near)]
+    if context.axes:
+        near = [each if accepts(each) else w.sizes for each, w in zip(near, workloads, strict=True)]
     every, timed = families(context), context.timed_layouts
     probes = [Probe(small, family, timed) for family in every]
     probes += [Probe(sizes, family, timed) for sizes in awkward for family in every[:2]]

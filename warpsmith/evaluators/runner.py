@@ -11,6 +11,7 @@ from typing import Any
 import torch
 import triton
 
+from warpsmith.context.layout import conformed
 from warpsmith.context.problem import Solution
 from warpsmith.context.source import Problem
 from warpsmith.evaluators.arena import Arena, CudaArena, HostArena, view
@@ -24,12 +25,14 @@ from warpsmith.evaluators.guards import Guards, check_gaps
 from warpsmith.evaluators.interpreter import Interpreter
 from warpsmith.evaluators.memory import wait_for
 from warpsmith.evaluators.outputs import EarlierOutputs, checked_form
-from warpsmith.evaluators.placing import allocate, write, write_rotated
+from warpsmith.evaluators.placing import allocate, write, write_varied
 from warpsmith.evaluators.program import Loader
 from warpsmith.evaluators.settings import Settings
 from warpsmith.evaluators.stopwatch import Stopwatch
 from warpsmith.evaluators.streams import check_joined
 from warpsmith.sandbox.channel import Channel, ChannelClosed, Message
+
+_REFUSED = object()
 
 
 class Runner:
@@ -105,7 +108,7 @@ class Runner:
     def call(self, config: Message) -> Message:
         self._last = []
         self._take_inputs()
-        self._hand_over(self._results(self._run(*self._inputs, **config)))
+        self._hand_over(self._results(self._call(config)))
         return {"interpreted": bool(self._interpreter and self._interpreter.was_used)}
 
     def echo(self) -> Message:
@@ -124,11 +127,14 @@ class Runner:
         try:
             # Dynamo would give up on a frame that it meets under a dispatch mode, and for good.
             with torch.compiler.set_stance("force_eager"), guards:
-                result = self._run(*self._inputs, **config)
+                result = self._call(config)
         except (RuntimeError, AssertionError):
+            result = _REFUSED
+        if result is _REFUSED:
             # Not all of PyTorch works under a dispatch mode. The inputs keep their zones.
+            guards.sweep()
             self._take_inputs()
-            result = self._run(*self._inputs, **config)
+            result = self._call(config)
         self._hand_over(self._results(result))
         guards.check()
         for position, x in enumerate(self._inputs):
@@ -141,7 +147,7 @@ class Runner:
         def late_call() -> None:
             for pair in zip(self._inputs, self._shared, strict=True):
                 write(*pair)
-            self._last = self._results(self._run(*self._inputs, **config))
+            self._last = self._results(self._call(config))
 
         self._last = []
         for x in self._inputs:
@@ -150,24 +156,27 @@ class Runner:
         self._hand_over(self._last)
         return {}
 
-    def time(self, config: Message, calls: int) -> Message:
-        """One call, at random, gets the judge's inputs. The others get them rotated."""
+    def time(self, config: Message, calls: int, is_candidate: bool) -> Message:
+        """One call, at random, gets the judge's inputs. The others get them varied."""
         self._stopwatch = self._stopwatch or Stopwatch(self._device.type, self._device.cache_bytes)
         chosen = random.SystemRandom().randrange(calls)
-        result, is_chosen = None, False
+        result, has_run, is_chosen = None, False, False
 
         def before(number: int | None) -> None:
-            nonlocal result, is_chosen
+            nonlocal result, has_run, is_chosen
+            if has_run and is_candidate:
+                self._earlier.watch(self._own(self._results(result)))
             if is_chosen:
                 self._copy(self._outputs, self._results(result))
-            result, is_chosen = None, number == chosen
-            for position, pair in enumerate(zip(self._inputs, self._shared, strict=True)):
-                rotates = position in self._binding.shiftable and not is_chosen
-                (write_rotated if rotates else write)(*pair)
+            result, has_run, is_chosen = None, False, number == chosen
+            for x, source, variation in zip(
+                self._inputs, self._shared, self._binding.variations, strict=True
+            ):
+                write_varied(x, source, "none" if is_chosen else variation)
 
         def once() -> None:
-            nonlocal result
-            result = self._run(*self._inputs, **config)
+            nonlocal result, has_run
+            result, has_run = self._call(config), True
 
         self._last = []
         timing = self._stopwatch.time(once, calls, before, self._binding.objective)
@@ -179,7 +188,7 @@ class Runner:
         self._graph = torch.cuda.CUDAGraph()
         try:
             with torch.cuda.graph(self._graph):
-                self._captured = self._results(self._run(*self._inputs, **config))
+                self._captured = self._results(self._call(config))
         except RuntimeError as error:
             cause = str(error.__context__ or error).partition("\n")[0]
             raise Failure(
@@ -196,7 +205,7 @@ class Runner:
     def observe(self, config: Message) -> Message:
         self._take_inputs()
         on_gpu = self._device.type == "cuda"
-        return observe(lambda: self._run(*self._inputs, **config), on_gpu).model_dump()
+        return observe(lambda: self._call(config), on_gpu).model_dump()
 
     def return_inputs(self) -> Message:
         self._copy(self._shared, self._inputs)
@@ -204,11 +213,16 @@ class Runner:
 
     def check_side_effects(self) -> Message:
         self._settings.check()
-        if not self._binding.returns_input:
-            self._earlier.add(
-                self._last[: len(self._last) - len(self._binding.mutated)], self._inputs
-            )
+        self._earlier.add(self._own(self._last), self._inputs)
         return {}
+
+    def _call(self, config: Message) -> Any:
+        return conformed(self._run(*self._inputs, **config), self._binding.contiguous)
+
+    def _own(self, results: list[torch.Tensor]) -> list[torch.Tensor]:
+        """Those for which the reference returns memory of its own."""
+        pairs = zip(results, self._binding.returns_input, strict=False)
+        return [output for output, is_input in pairs if not is_input]
 
     def _results(self, result: Any) -> list[torch.Tensor]:
         mutated = [self._inputs[position] for position in self._binding.mutated]

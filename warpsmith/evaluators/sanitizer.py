@@ -65,7 +65,7 @@ class Sanitizer:
 
 
 def _obstacle_to_running(session: Session, exam: Exam, entry: Entry, builds: str) -> str:
-    """A failure that comes with no report may be the sanitizer's doing, and is no verdict."""
+    """A crash that comes with no report may be the sanitizer's doing, and is no verdict."""
     try:
         session.allow(SLOWDOWN * exam.task.timeout)
         session.take_builds(builds)
@@ -73,5 +73,7 @@ def _obstacle_to_running(session: Session, exam: Exam, entry: Entry, builds: str
         for case in exam.typical_cases():
             session.verify(case, entry.config or {})
     except Failure as failure:
+        if failure.verdict == Verdict.INCORRECT:  # its other timing can bring out a race
+            raise failure.during("Under compute-sanitizer") from None
         return failure.reason
     return ""

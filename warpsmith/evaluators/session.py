@@ -61,6 +61,7 @@ class Session:
         self._child = child
         self._builds = ""
         self._is_holding = False
+        self._is_candidate = candidate.origin != "baseline"  # what the reference does is allowed
         self._arena: Arena | None = None
         self._inputs: list[torch.Tensor] = []
         self._outputs: list[torch.Tensor] = []
@@ -156,7 +157,9 @@ class Session:
 
     def time(self, case: Case, config: Config, calls: int, check: bool) -> Timing:
         with self.holding(case):
-            reply = self._ask_about(case, "time", config=config, calls=calls)
+            reply = self._ask_about(
+                case, "time", config=config, calls=calls, is_candidate=self._is_candidate
+            )
             if check:
                 with during("In a timed call"):
                     case.check(self._outputs)
@@ -225,7 +228,7 @@ class Session:
                 reason = f"it changed input {position}, which the reference does not"
                 raise Failure(Verdict.REJECTED, reason).during(case.occasion)
         error = case.check(self._outputs)
-        if self.candidate.origin != "baseline":  # what the reference does is by definition allowed
+        if self._is_candidate:
             self._ask_about(case, "check_side_effects")
         return error
 

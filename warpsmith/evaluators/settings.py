@@ -1,5 +1,6 @@
 """The state of torch that a candidate would share with the program that it ships into."""
 
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -17,6 +18,11 @@ _FLAGS: dict[str, Callable[[], object]] = {
     "cudnn.benchmark": lambda: _BACKENDS.cudnn.benchmark,
     "cudnn.enabled": lambda: _BACKENDS.cudnn.enabled,
     "cudnn.deterministic": lambda: _BACKENDS.cudnn.deterministic,
+    "the kernels that attention may use": lambda: [
+        vars(_BACKENDS.cuda)[f"{name}_sdp_enabled"]()
+        for name in ("flash", "mem_efficient", "math", "cudnn")
+    ],
+    "the flushing of subnormal numbers": lambda: sys.float_info.min / len(_FLAGS) == 0,
     "mkldnn.enabled": lambda: _BACKENDS.mkldnn.enabled,
     "the choice of deterministic algorithms": torch.are_deterministic_algorithms_enabled,
     "the default dtype": torch.get_default_dtype,
@@ -46,16 +52,20 @@ class Settings:
             (prefix, space, {n: f for n, f in vars(space).items() if callable(f)})
             for prefix, space in _NAMESPACES.items()
         ]
-        self._methods = set(vars(torch.Tensor))
+        self._names = {prefix: set(vars(space)) for prefix, space in _NAMESPACES.items()}
 
     def check(self) -> None:
         changed = [name for name, read in _FLAGS.items() if read() != self._flags[name]]
         for prefix, space, before in self._functions:
             now = vars(space)
             changed += [f"{prefix}.{n}" for n, f in before.items() if _is_foreign(now.get(n), f)]
-        # Most of a tensor's methods are inherited, so replacing one adds a name.
-        added = set(vars(torch.Tensor)) - self._methods
-        changed += [f"torch.Tensor.{name}" for name in added if hasattr(torch._C.TensorBase, name)]
+            # A class inherits most of its methods, so replacing one adds a name.
+            bases = space.__mro__[1:] if isinstance(space, type) else ()
+            for name in now.keys() - self._names[prefix]:
+                if any(callable(vars(base).get(name)) for base in bases) and _is_foreign(
+                    now[name], None
+                ):
+                    changed.append(f"{prefix}.{name}")
         if changed:
             raise Failure(
                 Verdict.REJECTED,

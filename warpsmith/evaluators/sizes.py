@@ -2,13 +2,14 @@
 
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from warpsmith.context.context import Context
 from warpsmith.context.tensor import Sizes
 
 PROBE_ELEMENTS = 1 << 20  # large enough for several blocks of any kernel, and quick on a CPU
 OFFSET_LIMIT = 1 << 31  # nothing is verified where 32-bit offsets first go wrong
+LONGEST_STEP = 512
 _SMALL_PRIMES = (7, 61, 13, 5, 3, 11)
 
 Ranges = dict[str, tuple[int, int]]
@@ -40,6 +41,24 @@ def awkward_sizes(context: Context, largest: Sizes) -> list[Sizes]:
         found.append({**small, axis: 1})
         found.append(shrunk(context, {**small, axis: _next_prime(largest[axis])}, keep=axis))
     return [sizes for index, sizes in enumerate(found) if sizes not in found[:index]]
+
+
+def fitting(valid: Sizes, accepts: Callable[[Sizes], bool]) -> Callable[[Sizes], Sizes]:
+    """For a reference that needs multiples, as of heads or groups: moves sizes to odd multiples.
+
+    An axis on which no multiple works keeps its `valid` size.
+    """
+    steps: dict[str, int] = {}
+    known = dict(valid)
+    for axis, size in valid.items():
+        divisors = (step for step in range(1, min(size, LONGEST_STEP) + 1) if size % step == 0)
+        works = (s for s in divisors if all(accepts({**known, axis: s * n}) for n in (7, 13)))
+        if step := next(works, None):
+            steps[axis], known[axis] = step, min(size, 7 * step)
+    return lambda sizes: {
+        axis: steps[axis] * (size // steps[axis] | 1) if axis in steps else valid[axis]
+        for axis, size in sizes.items()
+    }
 
 
 def ranges_around(context: Context, sizes: Sizes, varying: set[str]) -> Iterator[Ranges]:

@@ -8,10 +8,10 @@ from statistics import fmean, median
 import torch
 
 from warpsmith.context.constraints import Objective
-from warpsmith.evaluators.driver import unpin_cache_lines
+from warpsmith.evaluators.driver import private_stream, unpin_cache_lines
 from warpsmith.evaluators.evaluation import Timing
 from warpsmith.evaluators.memory import wait_for
-from warpsmith.evaluators.trace import spin, traced
+from warpsmith.evaluators.trace import ProfilerFailed, spin, traced
 
 CACHE_MULTIPLE = {"cpu": 2, "cuda": 4}  # replacement is not strictly least-recently-used
 MAX_EVICTION_BYTES = 512 << 20
@@ -24,16 +24,12 @@ Before = Callable[[int | None], None]
 """Untimed work ahead of each call. It gets the call's number, if that call counts."""
 
 
-class ProfilerFailed(RuntimeError):
-    pass
-
-
 class Stopwatch:
     def __init__(self, device_type: str, cache_bytes: int) -> None:
         self._device_type, self._on_gpu = device_type, device_type == "cuda"
         size = min(CACHE_MULTIPLE[device_type] * cache_bytes, MAX_EVICTION_BYTES)
         self._filler = torch.ones(size // 4, device=device_type)
-        self._stream = torch.cuda.Stream() if self._on_gpu else None
+        self._stream = private_stream() if self._on_gpu else None
 
     def time(
         self,
@@ -100,7 +96,7 @@ class Stopwatch:
             if len(gates) == len(numbers):
                 break
         else:
-            raise ProfilerFailed("the CUDA profiler lost records. Is another profiler attached?")
+            raise ProfilerFailed
         spans: dict[int, tuple[int, int]] = {}
         for each in activities:
             if each.stream != ours:

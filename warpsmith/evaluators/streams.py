@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from warpsmith.evaluators.evaluation import Failure, Verdict
-from warpsmith.evaluators.trace import spin, traced
+from warpsmith.evaluators.trace import ProfilerFailed, spin, traced
 
 GATE_MICROSECONDS = 5000
 BLUR_NANOSECONDS = 500  # in the profiler's times
@@ -17,8 +17,10 @@ def check_joined(function: Callable[[], object]) -> None:
 
     activities = traced(between_spins)
     spins = [each for each in activities if each.is_spin]
-    caller = max(spins, key=lambda each: each.launch, default=None)
-    if caller and any(
+    if len(spins) < 2:
+        raise ProfilerFailed
+    caller = max(spins, key=lambda each: each.launch)
+    if any(
         each.stream != caller.stream and each.end > caller.start + BLUR_NANOSECONDS
         for each in activities
     ):

@@ -1,7 +1,7 @@
 """An index from argmax, topk or sort is as right as any other that points at an equal value."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -23,6 +23,7 @@ _SELECTING = {
     _aten.kthvalue.default,
     _aten.median.dim,
 }
+_POOLED_AXES = {_aten.max_pool2d_with_indices.default: 2, _aten.max_pool3d_with_indices.default: 3}
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,17 @@ class Selection:
     """The reference's indices, with as many axes as `values`."""
     is_exact: bool
     """Whether the values are inputs. Computed ones can change places through rounding."""
+    may_repeat: bool = False
+
+    def shown_in(self, output: torch.Tensor) -> "Selection | None":
+        """As much of it as the output holds: all of its indices, or the first or last few."""
+        length = self.chosen.shape[self.axis]
+        count = output.numel() * length // max(1, self.chosen.numel())
+        for start in (0, length - count) if 0 < count <= length else ():
+            part = self.chosen.narrow(self.axis, start, count)
+            if torch.equal(part.flatten(), output.flatten().long()):
+                return replace(self, chosen=part)
+        return None
 
     def untied(self, output: torch.Tensor, summing: float) -> torch.Tensor:
         """The output, with the reference's index wherever it picked an equal value."""
@@ -46,7 +58,7 @@ class Selection:
             slack = 2 * (torch.finfo(self.values.dtype).eps + summing) * unit
             ties |= ((theirs.double() - ours.double()).abs() <= slack) & slack.isfinite()
         repeats = (given.sort(self.axis).values.diff(dim=self.axis) == 0).any(self.axis, True)
-        ties &= (given == valid) & ~repeats
+        ties &= (given == valid) & (~repeats | self.may_repeat)
         return torch.where(ties, self.chosen, given).to(output.dtype).view(output.shape)
 
 
@@ -60,6 +72,10 @@ class _Selections(TorchDispatchMode):
         self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
         result = func(*args, **(kwargs or {}))
+        if func in _POOLED_AXES:
+            planes, chosen = (x.flatten(-_POOLED_AXES[func]).clone() for x in (args[0], result[1]))
+            is_exact = shares_memory(args[:1], self._inputs)
+            self.seen.append(Selection(planes, -1, chosen, is_exact, may_repeat=True))
         if func not in _SELECTING:
             return result
         named = {each.name: each.default_value for each in func._schema.arguments}
@@ -81,14 +97,12 @@ def selections_behind(
     context: Context, inputs: Sequence[torch.Tensor], outputs: Sequence[torch.Tensor]
 ) -> list[Selection | None]:
     """For each of the reference's outputs, the selection whose indices it is."""
-    if all(y.is_floating_point() for y in outputs):
-        return [None] * len(outputs)
     copies = [x.clone() for x in inputs]
     mode = _Selections(copies)
     answer_in_place(context, copies, mode)
 
     def behind(y: torch.Tensor) -> Selection | None:
-        same = (s for s in mode.seen if torch.equal(s.chosen.flatten(), y.flatten().long()))
-        return None if y.is_floating_point() else next(same, None)
+        shown = filter(None, (selection.shown_in(y) for selection in mode.seen))
+        return None if y.is_floating_point() else next(shown, None)
 
     return [behind(y) for y in outputs]

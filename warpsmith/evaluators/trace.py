@@ -9,6 +9,11 @@ from torch.profiler import ProfilerActivity, profile
 CYCLES_PER_MICROSECOND = 2000  # a GPU's clock, rounded up
 
 
+class ProfilerFailed(RuntimeError):
+    def __init__(self) -> None:
+        super().__init__("the CUDA profiler lost records. Is another profiler attached?")
+
+
 class Activity(NamedTuple):
     """A kernel or a copy. Its times are in nanoseconds."""
 

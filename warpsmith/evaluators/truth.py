@@ -9,7 +9,7 @@ from torch.utils._pytree import tree_map
 
 from warpsmith.context.context import Context
 from warpsmith.evaluators.answer import Unusable, answer_in_place
-from warpsmith.evaluators.memory import are_large
+from warpsmith.evaluators.memory import are_large, chunks
 
 PIECES = 16
 SAME = 1e-9  # far above fp64's rounding, and far below what one row does to a batch's statistics
@@ -52,21 +52,23 @@ class Truth:
 
     def outputs(self, nudges: Sequence[Nudge] = ()) -> list[torch.Tensor]:
         """Large ones are rounded to fp32, which costs a small part of the least tolerance."""
-        dtypes = [
-            torch.float32 if self._is_large and y.dtype != torch.float64 else torch.float64
-            for y in self._outputs
-        ]
+        dtypes = [self._kept_as(y.dtype) for y in self._outputs]
         if not self._batched:
             whole = self._of_rows((), slice(None), nudges)
             _require_shapes(whole, self._outputs)
-            return [y.to(dtype).contiguous() for y, dtype in zip(whole, dtypes, strict=True)]
+            return list(map(_rounded, whole, dtypes))
         truths = [y.new_empty(y.shape, dtype=d) for y, d in zip(self._outputs, dtypes, strict=True)]
         for rows in _pieces(len(truths[0])):
             parts = self._of_rows(self._batched, rows, nudges)
             _require_shapes(parts, [truth[rows] for truth in truths])
             for truth, part in zip(truths, parts, strict=True):
-                truth[rows] = part
+                truth[rows] = _rounded(part, truth.dtype)
         return truths
+
+    def _kept_as(self, dtype: torch.dtype) -> torch.dtype:
+        if not dtype.is_floating_point:
+            return dtype
+        return torch.float32 if self._is_large and dtype != torch.float64 else torch.float64
 
     def _of_rows(
         self, batched: Sequence[int], rows: slice, nudges: Sequence[Nudge] = ()
@@ -100,6 +102,16 @@ class Truth:
             )
         except (Unusable, IndexError):
             return False
+
+
+def _rounded(y: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
+    """What is finite stays so, or it would agree with a reference that overflows."""
+    y = y.contiguous()
+    if y.dtype == torch.float64 and dtype == torch.float32:
+        largest = torch.finfo(dtype).max
+        for part in chunks(y):
+            part.copy_(part.clamp(-largest, largest).where(part.isfinite(), part))
+    return y.to(dtype)
 
 
 def _pieces(rows: int) -> list[slice]:

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import torch
 from torch.autograd import forward_ad
 
-from warpsmith.context.layout import LEAST_AXES, Layout, has_layout, placement, span
+from warpsmith.context.layout import LEAST_AXES, Layout, conformed, has_layout, placement, span
 from warpsmith.context.module import load_module
 from warpsmith.kernels.toolchain import Toolchain, device_kind
 
@@ -37,6 +37,7 @@ class Rule(NamedTuple):
     kernel: str
     """A key of the sources, "compiled" or "eager"."""
     config: dict[str, Any]
+    contiguous: tuple[bool, ...]
 
 
 class Dispatcher:
@@ -104,8 +105,8 @@ class Dispatcher:
         device = inputs[0].device
         if device.type == "cuda" and device.index != torch.cuda.current_device():
             with torch.cuda.device(device):
-                return kernel(*inputs, **rule.config)
-        return kernel(*inputs, **rule.config)
+                return conformed(kernel(*inputs, **rule.config), rule.contiguous)
+        return conformed(kernel(*inputs, **rule.config), rule.contiguous)
 
     def _load(self, rule: Rule) -> Callable[..., Any]:
         kernel: Callable[..., Any]

@@ -109,6 +109,7 @@ def _rule(release: Release, route: Route) -> Rule:
         ranges=(route.lead and route.lead.ranges) or only(route.workload.sizes),
         kernel=_kernel_name(route),
         config=config or {},
+        contiguous=route.lead.contiguous if route.lead else (),
     )
 
 
