@@ -64,7 +64,7 @@ def test_signed_inputs_are_tried_only_inside_the_domain(problem):
 def test_a_triangular_input_stays_triangular(problem):
     exam = exam_of(problem("x @ x", "[torch.rand(64, 64).triu()]"))
     assert [case.inputs[0].tril(-1).any() for case in exam.probes()] == [False] * 9
-    assert exam.workloads[0].shiftable == ()
+    assert exam.workloads[0].variations == ("scaled",)
 
 
 def test_an_output_that_never_changes_is_an_invalid_task(problem):
