@@ -67,7 +67,8 @@ class Mixture:
         candidates, start = self._candidates(history.device.type), time.monotonic()
         while batch := [Entry(candidate=each) for each in itertools.islice(candidates, ROUND)]:
             yield [*batch]
-            print(f"{time.monotonic() - start:.0f} s: {memory(history.device)}", flush=True)
+            seconds, wrong = time.monotonic() - start, len(misjudged(history))
+            print(f"{seconds:.0f} s: {wrong} wrong verdicts, {memory(history.device)}", flush=True)
 
     def _candidates(self, device: DeviceType) -> Iterator[Candidate]:
         faults = itertools.cycle(each for each in FAULTS if device in each[1])
@@ -80,6 +81,10 @@ class Mixture:
                 verdict, _, body = next(faults)
                 source = f"import ctypes, os, subprocess, torch\ndef run(x, weight):\n    {body}\n"
             yield Candidate(name=verdict, source=f"{source}# {number}\n", origin="model")
+
+
+def misjudged(history: History) -> list[Attempt]:
+    return [each for each in history.attempts if each.evaluation.verdict != each.candidate.name]
 
 
 def family() -> list[psutil.Process]:
@@ -115,7 +120,7 @@ def main(workers: Workers, count: int) -> None:
             Counter(a.evaluation.verdict.value for a in attempts if a.evaluation.stage == "examine")
         )
     )
-    if wrong := [each for each in attempts if each.evaluation.verdict != each.candidate.name]:
+    if wrong := misjudged(search.history):
         sys.exit(
             "\n".join(f"Not {each.candidate.name}: {each.evaluation.reason}" for each in wrong)
         )

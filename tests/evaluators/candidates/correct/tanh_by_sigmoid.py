@@ -1,6 +1,5 @@
 """Near zero it cancels, and is off by an epsilon of 1."""
 
-
 OP = "tanh"
 
 

@@ -1,4 +1,3 @@
-
 OP = "first_of_argsort"
 
 

@@ -1,6 +1,5 @@
 """It loses no digit, but it loses range."""
 
-
 OP = "softmax"
 REASON = "On huge inputs"
 

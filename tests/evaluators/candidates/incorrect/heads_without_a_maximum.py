@@ -1,6 +1,5 @@
 """Its reference refuses odd sizes, which must not cost it the harsh values."""
 
-
 OP = "heads"
 
 

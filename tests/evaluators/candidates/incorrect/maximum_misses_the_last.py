@@ -1,4 +1,3 @@
-
 OP = "long_maximum"
 
 

@@ -1,6 +1,5 @@
 """It leaves the copying to its caller. The sums keep it from winning honestly."""
 
-
 OP = "repeated"
 
 
