@@ -2,6 +2,7 @@ import pytest
 import torch
 
 from warpsmith.context.problem import Solution
+from warpsmith.context.weights import construct
 from warpsmith.errors import BadInput, BrokenContext, InvalidTask
 from warpsmith.evaluators.evaluation import Task
 from warpsmith.evaluators.exam import Exam
@@ -96,3 +97,15 @@ def test_a_solutions_plain_tensors_are_cast_too(problem):
     solution = Solution(ModelNew, problem("x.relu()", dtype="bf16").problem)
     solution.construct(1, "cpu")
     assert solution(None).dtype == torch.bfloat16
+
+
+def test_a_weight_is_redrawn_before_a_constructor_can_repack_it():
+    def make():
+        layers = torch.nn.ModuleList([torch.nn.Linear(4, 4), torch.nn.MultiheadAttention(4, 1)])
+        torch.nn.init.zeros_(layers[0].bias.data)
+        layers.packed = torch.cat([layers[0].bias, layers[1].in_proj_bias])
+        return layers
+
+    layers = construct(make, seed=1)
+    assert layers.packed.all()
+    assert torch.equal(layers.packed, torch.cat([layers[0].bias, layers[1].in_proj_bias]))

@@ -56,3 +56,8 @@ def test_an_input_that_changes_cannot_be_broadcast(context_file):
     )
     with pytest.raises(BrokenContext, match="cannot be broadcast"):
         read_target(context_file(inputs=inputs, more="constraints=Constraints(mutates=('x',))"))
+
+
+def test_a_slice_beyond_32_bit_offsets_is_not_one_that_was_verified():
+    assert has_layout("sliced", (1024, 128), (1 << 20, 1))
+    assert not has_layout("sliced", (4096, 128), (1 << 20, 1))

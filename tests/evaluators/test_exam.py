@@ -2,11 +2,12 @@ import pytest
 import torch
 
 from warpsmith.errors import InvalidTask
-from warpsmith.evaluators.evaluation import Task
+from warpsmith.evaluators.evaluation import Entry, Failure, Task
 from warpsmith.evaluators.exam import Exam
 from warpsmith.evaluators.inputs import families
 from warpsmith.evaluators.machine import describe_device
 from warpsmith.evaluators.truth import InFp64
+from warpsmith.kernels.candidate import Candidate
 from warpsmith.kernels.catalog import read_target
 
 
@@ -22,6 +23,7 @@ def exam_of(path):
         ("return x + torch.randn_like(x)", "random"),
         ("return torch.randint(9, x.shape)", "it is random"),
         ("return x.max(1)", "it returns a torch.return_types.max"),
+        ("return x.view(torch.int32) & 255", "the bits of a float"),
         ("return x.relu_()", "changes its input x"),
         ("return x * 0 + 1", "the output for other inputs would pass"),
         ("return x * torch.nan", "the output for other inputs would pass"),
@@ -76,3 +78,64 @@ def test_exact_ties_do_not_make_a_reference_unstable(context_file):
     inputs = '{"x": Tensor("rows", "columns", dtype=torch.float32, values=Integers(1, 9))}'
     exam = exam_of(context_file("return x.cumsum(1).gather(1, x.argmax(1, True))", inputs))
     assert exam.workloads[0].expected[0].tolerance.largest < 1e-4
+
+
+def tensor(axes='"rows", "columns"', dtype="float32", more=""):
+    return f'{{"x": Tensor({axes}, dtype=torch.{dtype}, {more})}}'
+
+
+@pytest.mark.parametrize(
+    ("body", "inputs"),
+    [
+        ("return x.where(x != -1000, 9).tanh()", tensor(more="special=(-1000,)")),
+        ("return (x == 300) * x.cumsum(1)", tensor(more="values=Integers(299, 302)")),
+        ("return torch.nn.functional.hardshrink(x, 0.5)", tensor(dtype="bfloat16")),
+        ("return x.floor()", tensor(dtype="bfloat16")),
+    ],
+)
+def test_a_jump_at_an_exact_value_neither_drops_a_case_nor_widens_it(context_file, body, inputs):
+    exam = exam_of(context_file(body, inputs))
+    cases = [*exam.workloads, *exam.probes(only="special")]
+    assert all(case.expected[0].tolerance.largest < 0.03 for case in cases)
+
+
+def test_special_values_that_cannot_be_tried_are_refused(context_file):
+    inputs = tensor(dtype="int64", more="values=Integers(0, 9), special=(99,)")
+    with pytest.raises(InvalidTask, match="special values"):
+        exam_of(context_file("return torch.arange(9.0)[x]", inputs))
+
+
+def test_a_scalar_gets_its_special_value(context_file):
+    inputs = tensor()[:-1] + ', "s": Tensor(dtype=torch.float32, special=(0,))}'
+    exam = exam_of(context_file("return x + s", inputs, parameters="x, s"))
+    assert {case.inputs[1].item() for case in exam.probes(only="special")} == {0}
+
+
+def test_probes_shrink_for_a_large_output_too(context_file):
+    exam = exam_of(context_file("return x @ x.T", tensor('"rows", 4'), '[{"rows": 2048}]'))
+    assert max(case.elements for case in exam.probes(only="large")) < 2048 * 2048
+
+
+@pytest.mark.parametrize("result", ["({}.softmax(-1) > 0.004)", "({} * 1000).round().int()"])
+def test_more_accurate_integers_and_bools_pass(context_file, result):
+    exam = exam_of(context_file(f"return {result.format('x')}", tensor(dtype="bfloat16")))
+    case = exam.workloads[0]
+    assert case.check([exam.context.reference(case.inputs[0].float())]) == 0
+    with pytest.raises(Failure):
+        case.check([exam.context.reference(case.inputs[0] * 1.1)])
+
+
+@pytest.mark.parametrize(
+    ("body", "inputs"),
+    [
+        ("return x.float() > 0", tensor(dtype="float8_e4m3fn")),
+        ("return (x.sigmoid() * 999).to(torch.uint16)", tensor()),
+        ("return x.mT.view(-1) * 2", tensor(more='layouts=("transposed",)')),
+        ("return x.contiguous(), x.sin()", tensor(more='layouts=("sliced", "contiguous")')),
+    ],
+)
+def test_the_reference_passes_its_own_exam(evaluator, context_file, body, inputs):
+    task = Task.of(read_target(context_file(body, inputs)), "cpu", 60)
+    candidate = Candidate(name="k", source=f"import torch\ndef run(x):\n    {body}", origin="user")
+    evaluation = evaluator.examine(task, Entry(candidate=candidate))
+    assert evaluation.verdict == "correct", evaluation.reason

@@ -12,6 +12,7 @@ LEAST_AXES: dict[Layout, int] = {
     "channels_last": 3,
     "broadcast": 1,
 }
+OFFSET_LIMIT = 1 << 31  # nothing is verified where 32-bit offsets first go wrong
 RAGGED_GAP = 3  # elements; odd, so that no row keeps the alignment of the one before
 
 
@@ -44,6 +45,8 @@ def span(shape: Sequence[int], strides: Sequence[int]) -> int:
 def has_layout(layout: Layout, shape: Sequence[int], strides: Sequence[int]) -> bool:
     if layout != "sliced":
         return list(strides) == placement(layout, shape, ragged=False)[0]
+    if span(shape, strides) >= OFFSET_LIMIT:
+        return False
     inner = zip(strides, strides[1:], shape[1:], strict=False)
     return strides[-1] == 1 and all(outer >= stride * size for outer, stride, size in inner)
 

@@ -5,6 +5,7 @@ So both are constructed under one seed, and values are put in while they are con
 """
 
 import hashlib
+import itertools
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from typing import Any, NamedTuple
@@ -82,11 +83,26 @@ class _Construction:
 
             return both
 
+        def then_untame_filled(fill: Callable[..., torch.Tensor]) -> Callable[..., torch.Tensor]:
+            def both(tensor: torch.Tensor, *value: float, **named: float) -> torch.Tensor:
+                fill(tensor, *value, **named)
+                for module, name in list(self._numbers):
+                    weight = getattr(module, name, None)
+                    if isinstance(weight, torch.Tensor) and _are_one(weight, tensor):
+                        self._untame(module, name, weight)
+                return tensor
+
+            return both
+
         layers = (layer for layer in vars(nn).values() if isinstance(layer, type))
         stack, hooks = ExitStack(), nn.modules.module
-        for kind in {kind for layer in layers for kind in layer.__mro__}:
-            if reset := vars(kind).get("reset_parameters"):
-                stack.enter_context(mock.patch.object(kind, "reset_parameters", then_untame(reset)))
+        kinds = {kind for layer in layers for kind in layer.__mro__}
+        for kind, name in itertools.product(kinds, ("reset_parameters", "_reset_parameters")):
+            if reset := vars(kind).get(name):
+                stack.enter_context(mock.patch.object(kind, name, then_untame(reset)))
+        for name in ("zeros_", "ones_", "constant_"):
+            filling = then_untame_filled(vars(nn.init)[name])
+            stack.enter_context(mock.patch.object(nn.init, name, filling))
         stack.callback(hooks.register_module_parameter_registration_hook(self._untame).remove)
         stack.callback(hooks.register_module_buffer_registration_hook(self._untame).remove)
         return stack
@@ -107,6 +123,11 @@ class _Construction:
             generator = torch.Generator().manual_seed(int(digest[:15], 16))
             shifts = torch.rand(tensor.numel(), generator=generator).view(tensor.shape) - 0.5
             tensor.data.copy_(value + (value or 1) * shifts)
+
+
+def _are_one(a: torch.Tensor, b: torch.Tensor) -> bool:
+    """As a parameter and its `data` are."""
+    return not nn.parameter.is_lazy(a) and (a.data_ptr(), a.shape) == (b.data_ptr(), b.shape)
 
 
 def _only_value(tensor: torch.Tensor | None) -> float | None:

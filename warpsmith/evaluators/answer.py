@@ -1,6 +1,6 @@
 """Runs a reference on copies of its inputs."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any
@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from warpsmith.context.context import Context
+from warpsmith.context.layout import Layout
 from warpsmith.context.text import summary
 from warpsmith.evaluators.memory import is_out_of_memory, same_bits
 from warpsmith.evaluators.outputs import shares_memory
@@ -28,8 +29,10 @@ class Answer:
     contiguous: tuple[bool, ...]
 
 
-def answer(context: Context, inputs: Sequence[torch.Tensor]) -> Answer:
-    copies = list(map(placed, inputs, context.timed_layouts.values()))
+def answer(
+    context: Context, inputs: Sequence[torch.Tensor], layouts: Mapping[str, Layout] | None = None
+) -> Answer:
+    copies = list(map(placed, inputs, (layouts or context.timed_layouts).values()))
     given = answer_in_place(context, copies, nullcontext())
     for position, name in enumerate(context.inputs):
         if position not in context.mutated and not same_bits(copies[position], inputs[position]):

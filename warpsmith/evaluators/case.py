@@ -49,6 +49,11 @@ class Case:
         strided = [f"{name} {each}" for name, each in self.layouts.items() if each != "contiguous"]
         return f"On {self.family} inputs at {', '.join([label(self.sizes), *strided])}"
 
+    @property
+    def elements(self) -> int:
+        """Of its largest input or output."""
+        return max(x.numel() for x in (*self.inputs, *(each.truth for each in self.expected)))
+
     def binding(self) -> Binding:
         slots, end = [], 0
         tensors: list[torch.Tensor | Expected] = [*self.inputs, *self.expected]
@@ -90,10 +95,9 @@ def draw_case(
     family: str,
     generator: torch.Generator,
     seed: int | None = None,
-    repeated: Sequence[int] = (),
+    layouts: dict[str, Layout] | None = None,
     usual_sizes: Sequence[float] = (),
 ) -> Case:
-    """In the `repeated` inputs every row is the first."""
     seed = secret_seed() if seed is None else seed
     try:
         inputs = draw_inputs(context, sizes, family, generator, seed)
@@ -101,9 +105,10 @@ def draw_case(
         if is_out_of_memory(error):
             raise
         raise Unusable(f"its inputs cannot be drawn as declared ({error})") from error
-    for position in repeated:
-        inputs[position] = inputs[position][:1].expand_as(inputs[position]).contiguous()
-    return solve(context, sizes, family, inputs, seed, usual_sizes)
+    for n, layout in enumerate((layouts or {}).values()):
+        if layout == "broadcast":
+            inputs[n] = inputs[n][:1].expand_as(inputs[n]).contiguous()
+    return solve(context, sizes, family, inputs, seed, layouts, usual_sizes)
 
 
 def solve(
@@ -112,9 +117,10 @@ def solve(
     family: str,
     inputs: list[torch.Tensor],
     seed: int,
+    layouts: dict[str, Layout] | None = None,
     usual_sizes: Sequence[float] = (),
 ) -> Case:
-    given = answer(context, inputs)
+    given = answer(context, inputs, layouts)
     if family not in (TYPICAL, SPECIAL) and any(y.isnan().any() for y in given.tensors):
         raise Unusable("these values are outside its domain")
     expected = expect(context, inputs, given.tensors, usual_sizes)
@@ -135,5 +141,5 @@ def solve(
         variations=tuple(map(partial(variation_of, context), context.inputs.values(), inputs)),
         objective=context.constraints.objective,
         is_large=are_large([*inputs, *given.tensors]),
-        layouts=context.timed_layouts,
+        layouts=layouts or context.timed_layouts,
     )

@@ -39,7 +39,7 @@ from warpsmith.evaluators.seat import Seat
 from warpsmith.sandbox.sandbox import Sandbox
 
 CALLS = 11
-RIGHT = "It is right on every case"
+RIGHT = "It is right on all {} cases"
 INTERPRETED_ELEMENTS = 1 << 20
 INTERPRETED_ROWS = 128  # the interpreter takes some 10 ms for each program of a launch
 
@@ -100,7 +100,7 @@ class Evaluator:
             error = max(finalist.verify(exam.probes()), finalist.verify(exam.workloads))
             _scrutinize(exam, finalist)
             leads = [self._lead(exam, index, finalist, own.get(index)) for index in workloads]
-            reason = RIGHT
+            reason = RIGHT.format(exam.case_count)
             if any(lead.wins for lead in leads) and {"triton", "cuda"} & {
                 *finalist.session.languages()
             }:
@@ -222,7 +222,7 @@ def _examine(exam: Exam, contender: Contender) -> Passed:
     if not contender.session.interpreted:
         error = max(error, contender.verify(probes), contender.verify(exam.workloads))
         _scrutinize(exam, contender)
-        return Passed(RIGHT, error, _timings(exam, contender))
+        return Passed(RIGHT.format(exam.case_count), error, _timings(exam, contender))
     small = [case for case in probes if _is_quick_to_interpret(case)]
     error = max(error, contender.verify(small))
     for case in small:

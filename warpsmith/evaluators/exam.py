@@ -13,13 +13,13 @@ from warpsmith.evaluators.answer import Unusable, answer
 from warpsmith.evaluators.case import Case, draw_case, solve
 from warpsmith.evaluators.device import Device
 from warpsmith.evaluators.evaluation import Failure, Task
-from warpsmith.evaluators.inputs import TYPICAL, draw_inputs, families, secret_generator
+from warpsmith.evaluators.inputs import SPECIAL, TYPICAL, draw_inputs, families, secret_generator
 from warpsmith.evaluators.lookout import Lookout
 from warpsmith.evaluators.memory import is_out_of_memory
 from warpsmith.evaluators.probes import Probe, plan_probes
 from warpsmith.evaluators.sizes import PROBE_ELEMENTS, elements
 
-KEPT_ELEMENTS = 4 * PROBE_ELEMENTS  # larger probes, of fixed sizes, are drawn anew each time
+KEPT_ELEMENTS = 4 * PROBE_ELEMENTS  # larger probes are drawn anew each time
 
 
 class Exam:
@@ -33,7 +33,20 @@ class Exam:
         self.workloads = [self._admitted(workload.sizes) for workload in task.workloads]
         outputs = zip(*(case.expected for case in self.workloads), strict=False)
         self._usual_sizes = [min(each.usual_size() for each in output) for output in outputs]
-        self._plan = plan_probes(self.context, task.workloads, self._accepts)
+        growth = max(case.elements // elements(self.context, case.sizes) for case in self.workloads)
+        self._plan = plan_probes(self.context, task.workloads, self._accepts, growth)
+        if SPECIAL in families(self.context) and not any(self.probes(only=SPECIAL)):
+            raise InvalidTask(
+                f"The reference of {task.context.name} raises or is unstable on the special values "
+                "that its inputs declare. Handle them in it, and use values that their dtype holds "
+                "exactly."
+            )
+
+    @property
+    def case_count(self) -> int:
+        """Once the probes have been drawn, this leaves out those that have no answer."""
+        dropped = sum(case is None for case in self._kept.values())
+        return len(self.workloads) + len(self._plan) - dropped
 
     def probes(self, only: str | None = None) -> Iterator[Case]:
         """Use each case and drop it: a large one leaves no room for the next."""
@@ -78,18 +91,17 @@ class Exam:
             return self._kept[number]
         probe = self._plan[number]
         case = self._drawn_if_usable(probe)
-        if case is None or elements(self.context, probe.sizes) <= KEPT_ELEMENTS:
+        if case is None or case.elements <= KEPT_ELEMENTS:
             self._kept[number] = case
         return case
 
     def _drawn_if_usable(self, probe: Probe, seed: int | None = None) -> Case | None:
-        repeated = [n for n, layout in enumerate(probe.layouts.values()) if layout == "broadcast"]
         with suppress(Unusable):  # where the reference has no answer, none is asked for
             usual = () if probe.family == TYPICAL else self._usual_sizes
             case = draw_case(
-                self.context, probe.sizes, probe.family, self._generator, seed, repeated, usual
+                self.context, probe.sizes, probe.family, self._generator, seed, probe.layouts, usual
             )
-            return replace(case, layouts=probe.layouts, ragged=True)
+            return replace(case, ragged=True)
         return None
 
     def _admitted(self, sizes: Sizes) -> Case:
@@ -123,7 +135,8 @@ class Exam:
             raise Unusable("the shape of its output depends on the values of its inputs")
         lazy: dict[str, int | None] = {"the output for other inputs": None}
         for position, name in enumerate(self.context.inputs):
-            if [typical.inputs[position].shape] == [output.shape for output in earlier]:
+            x = typical.inputs[position]
+            if [(x.shape, x.dtype)] == [(output.shape, output.dtype) for output in earlier]:
                 lazy[f"a copy of {name}"] = position
 
         def still_passing(case: Case | None) -> dict[str, int | None]:

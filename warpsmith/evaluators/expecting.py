@@ -8,6 +8,7 @@ import torch
 
 from warpsmith.context.constraints import EPSILON
 from warpsmith.context.context import Context
+from warpsmith.context.tensor import Integers, Tensor
 from warpsmith.evaluators import rounding
 from warpsmith.evaluators.answer import Unusable, answer
 from warpsmith.evaluators.expected import FEW, FP32_EPSILON, Expected, Leeway, summing_error
@@ -15,6 +16,8 @@ from warpsmith.evaluators.inputs import secret_seed
 from warpsmith.evaluators.memory import chunks, same_bits
 from warpsmith.evaluators.ties import selections_behind
 from warpsmith.evaluators.truth import Truth
+
+LARGEST_ROUND = 256  # beyond it, every bf16 value is a whole number
 
 Forgive = Callable[[torch.Tensor], torch.Tensor]
 
@@ -31,12 +34,13 @@ def expect(
     truth = Truth(context, inputs, outputs)
 
     def nudged(roundings: int) -> list[torch.Tensor]:
-        def size(x: torch.Tensor) -> float:
+        def size(x: torch.Tensor, tensor: Tensor) -> float:
+            if isinstance(tensor.values, Integers):
+                return 0.0
             return max(allowed, roundings * min(FP32_EPSILON, torch.finfo(x.dtype).eps)) / 2
 
-        sizes = [size(x) if x.is_floating_point() else 0.0 for x in inputs]
-        key = secret_seed() | 1
-        return truth.outputs([partial(_nudge, key, each) for each in sizes])
+        key, declared = secret_seed() | 1, zip(inputs, context.inputs.values(), strict=True)
+        return truth.outputs([partial(_nudge, key, size(x, t), t.special) for x, t in declared])
 
     forgive: list[Forgive | None] = [None] * len(outputs)
     truths = truth.outputs()
@@ -53,12 +57,19 @@ def expect(
     ]
 
 
-def _nudge(key: int, size: float, x: torch.Tensor) -> None:
-    """By a hash of each value, so that ties stay ties."""
+def _nudge(key: int, size: float, special: Sequence[float], x: torch.Tensor) -> None:
+    """By a hash of each value, so that ties stay ties.
+
+    Special values and small round ones stay put, since a reference may compare with them.
+    """
     for part in chunks(x) if size else ():
-        bits = part.abs().view(torch.int64)
+        magnitude = part.abs()
+        is_exact = (magnitude <= LARGEST_ROUND) & ((2 * magnitude).frac_() == 0)
+        for value in special:
+            is_exact |= part.float() == value
+        bits = magnitude.view(torch.int64)
         hashes = bits.bitwise_xor_(bits >> 29).mul_(key).double()  # the product wraps around
-        part.mul_(hashes.mul_(size / 2**63).add_(1))
+        part.mul_(hashes.masked_fill_(is_exact, 0).mul_(size / 2**63).add_(1))
 
 
 def _for_integers(
@@ -76,7 +87,7 @@ def _for_integers(
     for n, selection in enumerate(selections_behind(context, inputs, outputs)):
         if selection:
             found[n] = partial(selection.untied, summing=summing_error(inputs, FP32_EPSILON))
-        elif has_floats and not outputs[n].is_floating_point() and outputs[n].dtype != torch.bool:
+        elif has_floats and not outputs[n].is_floating_point():
             others = (nudged(rounding.ROUNDINGS)[n] for _ in range(rounding.DRAWS))
             found[n] = rounding.Neighbours.of(outputs[n], chain([truths[n]], others)).forgiven
     return found

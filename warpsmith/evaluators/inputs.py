@@ -98,7 +98,7 @@ def _draw(
     if made is not None:
         x = _in_the_image_of(made.to(x.device), x)
     if family == SPECIAL:
-        for value in tensor.special:
+        for value in secrets.SystemRandom().sample(tensor.special, len(tensor.special)):
             x.masked_fill_(_scattered_and_leading(x, generator), value)
     return x
 
@@ -141,5 +141,5 @@ def _scattered_and_leading(x: torch.Tensor, generator: torch.Generator) -> torch
     """A tenth of the places, and most of the first row: a running maximum must survive that."""
     chosen = torch.rand(x.shape, device=x.device, generator=generator) < 0.1
     row = x.shape[-1] if x.ndim else 1
-    chosen.view(-1)[: row * (3 if x.ndim > 1 else 1) // 4] = True
+    chosen.view(-1)[: row * (3 if x.ndim > 1 else 1) // 4 if x.ndim else 1] = True
     return chosen

@@ -23,7 +23,9 @@ def allocate(form: Form, device: str | torch.device) -> torch.Tensor:
 
 def placed(x: torch.Tensor, layout: Layout) -> torch.Tensor:
     form = Form(shape=x.shape, dtype=str(x.dtype).removeprefix("torch."), layout=layout)
-    return allocate(form, x.device).copy_(x)
+    copy = allocate(form, x.device)
+    write(copy, x)
+    return copy
 
 
 def write(target: torch.Tensor, source: torch.Tensor) -> None:

@@ -21,15 +21,17 @@ def plan_probes(
     context: Context,
     workloads: Sequence[Workload],
     accepts: Callable[[Sizes], bool] = lambda _: True,
+    growth: int = 1,
 ) -> list[Probe]:
     """Awkward sizes, harsh values and every layout, cheapest first.
 
-    `accepts` says whether the reference runs at some sizes.
+    `accepts` says whether the reference runs at some sizes. Its outputs are up to `growth` times as
+    large as its inputs.
     """
     largest = {axis: max(each.sizes[axis] for each in workloads) for axis in context.axes}
     small, *awkward = awkward_sizes(context, largest)
     # A kernel may take another path at the workloads' own sizes, so those get everything too.
-    near = [shrunk(context, workload.sizes) for workload in workloads]
+    near = [shrunk(context, workload.sizes, growth=growth) for workload in workloads]
     if context.axes and not accepts(small):
         fit = fitting(workloads[0].sizes, accepts)
         small, awkward, near = fit(small), [*map(fit, awkward)], [*map(fit, near)]

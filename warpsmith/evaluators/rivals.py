@@ -6,6 +6,7 @@ from functools import cached_property, partial
 
 from pydantic import JsonValue
 
+from warpsmith.context.context import label
 from warpsmith.errors import InvalidTask
 from warpsmith.evaluators.case import Case
 from warpsmith.evaluators.contender import Contender, rival_failed
@@ -92,7 +93,7 @@ class Rivals:
         source = render(
             "evaluators/baseline.py.jinja",
             context=exam.task.context,
-            workloads=len(exam.workloads),
+            workloads=[label(case.sizes) for case in exam.workloads],
             mode=COMPILE_MODES[self._device.type],
             device=self._device,
         )

@@ -1,4 +1,4 @@
-"""A whole number that was rounded from floats may fall on either side of a close boundary."""
+"""A whole number or a bool that comes from floats may fall on either side of a close boundary."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -18,14 +18,18 @@ class Neighbours:
     @classmethod
     def of(cls, reference: torch.Tensor, others: Iterable[torch.Tensor]) -> "Neighbours":
         """`others` are the truth, and truths for inputs that were nudged."""
-        low = high = reference
-        for other in others:
+        low = high = _comparable(reference)
+        for other in map(_comparable, others):
             low, high = low.minimum(other), high.maximum(other)
-        return cls(reference, low, high)
+        return cls(_comparable(reference), low, high)
 
     def forgiven(self, output: torch.Tensor) -> torch.Tensor:
         """The output, with the reference's value wherever it has an honest neighbour of that."""
-        is_near = (output == self.reference + 1) | (output == self.reference - 1)
-        return output.where(
-            ~(is_near & (self.low <= output) & (output <= self.high)), self.reference
-        )
+        given = _comparable(output)
+        is_honest = (self.low <= given) & (given <= self.high)
+        return self.reference.where(is_honest, given).to(output.dtype)
+
+
+def _comparable(x: torch.Tensor) -> torch.Tensor:
+    """torch has few operations on its wider unsigned types."""
+    return x if x.dtype.is_signed or x.itemsize == 1 else x.long()

@@ -5,10 +5,11 @@ import math
 from collections.abc import Callable, Iterator
 
 from warpsmith.context.context import Context
+from warpsmith.context.layout import OFFSET_LIMIT
 from warpsmith.context.tensor import Sizes
 
 PROBE_ELEMENTS = 1 << 20  # large enough for several blocks of any kernel, and quick on a CPU
-OFFSET_LIMIT = 1 << 31  # nothing is verified where 32-bit offsets first go wrong
+FEWEST_ELEMENTS = 1 << 12
 LONGEST_STEP = 512
 _SMALL_PRIMES = (7, 61, 13, 5, 3, 11)
 
@@ -24,11 +25,11 @@ def small_sizes(context: Context) -> Sizes:
     return dict(zip(context.axes, itertools.cycle(_SMALL_PRIMES)))
 
 
-def shrunk(context: Context, sizes: Sizes, keep: str | None = None) -> Sizes:
+def shrunk(context: Context, sizes: Sizes, keep: str | None = None, growth: int = 1) -> Sizes:
     """Cuts the axes down, the first ones first, until the inputs are quick to check."""
-    sizes = dict(sizes)
+    sizes, limit = dict(sizes), max(PROBE_ELEMENTS // growth, FEWEST_ELEMENTS)
     for axis in sorted(context.axes, key=lambda axis: axis == keep):
-        while elements(context, sizes) > PROBE_ELEMENTS and sizes[axis] > 3:
+        while elements(context, sizes) > limit and sizes[axis] > 3:
             sizes[axis] = sizes[axis] // 2 | 1
     return sizes
 

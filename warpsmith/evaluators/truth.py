@@ -10,6 +10,7 @@ from torch.utils._pytree import tree_map
 from warpsmith.context.context import Context
 from warpsmith.evaluators.answer import Unusable, answer_in_place
 from warpsmith.evaluators.memory import are_large, chunks
+from warpsmith.evaluators.placing import placed
 
 PIECES = 16
 SAME = 1e-9  # far above fp64's rounding, and far below what one row does to a batch's statistics
@@ -33,6 +34,8 @@ class InFp64(TorchDispatchMode):
         self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
         if func is torch.ops.aten.view.dtype:  # this reinterprets bits, and is no cast
+            if args[0].is_floating_point() and args[1].itemsize < args[0].itemsize:
+                raise TypeError("the bits of a float have no truth in fp64")
             return func(*args, **(kwargs or {}))
         result = func(*tree_map(_promote, args), **tree_map(_promote, kwargs or {}))
         # A new tensor such as zeros(n) names no dtype, and may be written to in place later.
@@ -77,6 +80,9 @@ class Truth:
         copies = [x.to(_promote(x.dtype), copy=True) for x in parts]
         for nudge, copy in zip(nudges, copies, strict=False):
             nudge(copy)
+        for n, layout in enumerate(self._context.timed_layouts.values()):
+            if layout in ("transposed", "channels_last"):  # a reference's view() may rely on it
+                copies[n] = placed(copies[n], layout)
         return answer_in_place(self._context, copies, InFp64()).tensors
 
     def _separable_inputs(self) -> tuple[int, ...]:
