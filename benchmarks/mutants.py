@@ -42,6 +42,7 @@ MISTAKES = [
 ]
 _ONLY_SPEED = ("#pragma", "__builtin_prefetch")
 ROWS = 4
+TIMEOUTS = {"cpp": 6, "cuda": 20, "triton": 60}  # some mutants never end; the interpreter is slow
 
 
 def kernel_lines(source: str) -> list[int]:
@@ -82,7 +83,7 @@ def main(device: DeviceType, languages: list[str]) -> None:
                 context = read_target(op)
                 (rows, _), *widths = context.load().workloads[-1].sizes.items()
                 workload = Workload({rows: ROWS, **dict(widths)})
-                task = Task(context=context, workloads=(workload,), timeout=60)
+                task = Task(context=context, workloads=(workload,), timeout=TIMEOUTS[language])
                 for line, source in mutants(library_kernels(op)[language].source):
                     verdict = verdict_on(evaluator, task, source)
                     verdicts[verdict.value] += 1

@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import psutil
@@ -138,7 +139,9 @@ def test_a_signal_keeps_the_winner_and_leaves_no_process(warpsmith, provider, co
         "m",
     ]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    with subprocess.Popen(command, start_new_session=True, **pipes) as process:
+    # A shell ignores SIGINT in its background jobs, and the tests may be one.
+    hearing = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    with subprocess.Popen(command, start_new_session=True, preexec_fn=hearing, **pipes) as process:
         assert any("Examining reply_2" in line for line in process.stderr)
         family = psutil.Process(process.pid).children(recursive=True)
         if ending == signal.SIGINT:

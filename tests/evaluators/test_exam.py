@@ -1,7 +1,12 @@
+import math
+from functools import partial
+from random import Random
+
 import pytest
 import torch
 
 from warpsmith.errors import InvalidTask
+from warpsmith.evaluators.case import draw_case
 from warpsmith.evaluators.evaluation import Entry, Failure, Task
 from warpsmith.evaluators.exam import Exam
 from warpsmith.evaluators.inputs import families
@@ -139,3 +144,23 @@ def test_the_reference_passes_its_own_exam(evaluator, context_file, body, inputs
     candidate = Candidate(name="k", source=f"import torch\ndef run(x):\n    {body}", origin="user")
     evaluation = evaluator.examine(task, Entry(candidate=candidate))
     assert evaluation.verdict == "correct", evaluation.reason
+
+
+@pytest.mark.parametrize("extreme", [torch.argmax, torch.argmin])
+def test_some_row_has_its_extreme_at_each_end(context_file, extreme):
+    exam = exam_of(context_file(inputs=tensor("8, 65536"), workloads="[{}]"))
+    [case] = exam.probes(only="peaked")
+    assert {0, 65535} <= set(extreme(case.inputs[0], 1).tolist())
+
+
+def test_a_softmax_in_base_two_passes_draw_after_draw(context_file, monkeypatch):
+    context = read_target(context_file("return x.softmax(-1)")).load()
+    monkeypatch.setattr(
+        "warpsmith.evaluators.expecting.secret_seed", partial(Random(0).getrandbits, 63)
+    )
+    generator = torch.Generator().manual_seed(0)
+    for _ in range(100):
+        case = draw_case(context, {"rows": 16, "columns": 2048}, "very negative", generator)
+        scaled = case.inputs[0] * math.log2(math.e)
+        powers = (scaled - scaled.amax(1, True)).exp2()
+        assert case.check([powers / powers.sum(1, True)]) <= 1

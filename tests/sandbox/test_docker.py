@@ -162,7 +162,7 @@ def test_the_docker_package_is_needed_only_when_it_is_chosen(monkeypatch):
 
 
 def test_only_the_evaluators_gpu_is_requested(monkeypatch, tmp_path):
-    monkeypatch.setattr("warpsmith.sandbox.docker.first_gpu", lambda: "GPU-1234")
+    monkeypatch.setattr("warpsmith.evaluators.sandboxing.first_gpu", lambda: "GPU-1234")
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "3,1")
     gpu, cpu = (container_settings(kernel_policy(d), "i", tmp_path, "1:1") for d in ("cuda", "cpu"))
     assert [request["DeviceIDs"] for request in gpu["device_requests"]] == [["GPU-1234"]]

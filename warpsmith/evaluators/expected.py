@@ -19,6 +19,7 @@ ULPS_EACH = 2.0  # four roundings to the output's dtype, all in one direction
 ULPS_OVERALL = 0.4  # about four times the mean effect of one rounding
 REORDERED = 10  # a sequential fp32 sum has about 5 times the error of a blocked one
 COARSE, COARSE_SLACK = 3, 1e-4  # no order of summation multiplies errors far above fp32's
+TOUCHY = 30  # one draw in a hundred falls short of the usual by more
 UNSTABLE = 0.25  # with more room than this, half of the true value would pass
 CANCELLING = 4  # epsilons of an output's usual size, as in tanh(x) = 2 * sigmoid(2 * x) - 1
 LEAST_MASK = 9e3  # -1e4 in bf16, the mildest stand-in for minus infinity
@@ -63,6 +64,8 @@ class Expected:
         self.tolerance = Errors(0, 0)
         self.is_well_conditioned = True
         """False where the reference overflows, or is too unstable to tell right from wrong."""
+        self.is_touchy = False
+        """Whether the effect of a nudge is a good part of the tolerance."""
         self._forgive = leeway.forgive
         if not self.dtype.is_floating_point:
             self.truth = reference.contiguous()
@@ -82,6 +85,8 @@ class Expected:
         overall = ULPS_OVERALL * epsilon + summing + _room(max(n.overall for n in noises))
         self.tolerance = Errors(each, overall + each / math.sqrt(max(1, truth.numel())))
         self.is_well_conditioned = overall < UNSTABLE
+        moved = max((noise.largest for noise in noises[1:]), default=0.0)
+        self.is_touchy = TOUCHY * moved > ULPS_EACH * epsilon + 2 * summing
         if fixed_tolerance:
             self.tolerance = Errors(fixed_tolerance, fixed_tolerance)
             self.is_well_conditioned = self._errors(reference).largest <= fixed_tolerance

@@ -17,6 +17,8 @@ from warpsmith.evaluators.memory import chunks, same_bits
 from warpsmith.evaluators.ties import selections_behind
 from warpsmith.evaluators.truth import Truth
 
+# Where a few elements amplify a rounding, as the two highest logits do, one draw may miss by luck.
+TOUCHY_DRAWS, QUICK_ELEMENTS = 10, 1 << 22
 LARGEST_ROUND = 256  # beyond it, every bf16 value is a whole number
 
 Forgive = Callable[[torch.Tensor], torch.Tensor]
@@ -46,15 +48,22 @@ def expect(
     truths = truth.outputs()
     if not all(y.is_floating_point() for y in outputs):
         forgive = _for_integers(context, inputs, outputs, truths, nudged)
-    draws = [nudged(1) for _ in range(4 if min(y.numel() for y in outputs) < FEW else 1)]
     leeways = [
         Leeway(allowed, constraints.tolerance, size, each)
         for size, each in zip(usual_sizes or [0.0] * len(outputs), forgive, strict=True)
     ]
-    return [
-        Expected(true, output, others, inputs, leeway)
-        for true, output, leeway, *others in zip(truths, outputs, leeways, *draws, strict=True)
-    ]
+
+    def expected(draws: int) -> list[Expected]:
+        each_output = zip(truths, outputs, leeways, *(nudged(1) for _ in range(draws)), strict=True)
+        return [
+            Expected(true, y, others, inputs, leeway) for true, y, leeway, *others in each_output
+        ]
+
+    found = expected(4 if min(y.numel() for y in outputs) < FEW else 1)
+    is_touchy = any(each.is_touchy and each.is_well_conditioned for each in found)
+    if is_touchy and sum(x.numel() for x in (*inputs, *outputs)) <= QUICK_ELEMENTS:
+        return expected(TOUCHY_DRAWS)
+    return found
 
 
 def _nudge(key: int, size: float, special: Sequence[float], x: torch.Tensor) -> None:

@@ -13,7 +13,6 @@ from warpsmith.evaluators.memory import chunks
 
 TYPICAL = "typical"
 SPECIAL = "special"
-PEAK = 8
 
 
 def _uneven(x: torch.Tensor, generator: torch.Generator) -> torch.Tensor:
@@ -24,8 +23,13 @@ def _uneven(x: torch.Tensor, generator: torch.Generator) -> torch.Tensor:
 
 
 def _peaked(x: torch.Tensor, _: torch.Generator) -> torch.Tensor:
-    for axis, end in itertools.product(range(x.ndim), (0, -1)):
-        x.select(axis, end).mul_(PEAK if x.shape[axis] > 1 else 1)
+    """Along each axis, the lines take turns to have their highest or lowest value at an end."""
+    peak = 3 * max(abs(each.item()) for each in x.aminmax())
+    for axis in (axis for axis, size in enumerate(x.shape) if size > 3):
+        for turn, (sign, end) in enumerate(itertools.product((1, -1), (-1, 0))):
+            ends = x.select(axis, end)
+            turns = torch.arange(ends.numel(), device=x.device).view(ends.shape) % 4
+            ends += (turns == turn) * (sign * peak)
     return x
 
 
@@ -141,5 +145,5 @@ def _scattered_and_leading(x: torch.Tensor, generator: torch.Generator) -> torch
     """A tenth of the places, and most of the first row: a running maximum must survive that."""
     chosen = torch.rand(x.shape, device=x.device, generator=generator) < 0.1
     row = x.shape[-1] if x.ndim else 1
-    chosen.view(-1)[: row * (3 if x.ndim > 1 else 1) // 4 if x.ndim else 1] = True
+    chosen.view(-1)[: max(1, row * (3 if x.ndim > 1 else 1) // 4)] = True
     return chosen

@@ -67,6 +67,6 @@ def kernel_policy(device_type: DeviceType, cache: Path | None = None) -> Policy:
         readable=(*toolkits, *programs, *libraries),
         writable=(cache,) if cache else (),
         devices=device_files(gpu) if gpu else (),
-        gpu=device_type == "cuda",
+        gpu=gpu,
         environment=environment,
     )

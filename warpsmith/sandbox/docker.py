@@ -13,7 +13,6 @@ from typing import IO, TYPE_CHECKING, Any
 
 from warpsmith.errors import NoSandbox
 from warpsmith.sandbox.container import Container
-from warpsmith.sandbox.gpu import first_gpu
 from warpsmith.sandbox.launch import PARENT_COMMAND, Launch, last_words, parent_environment
 from warpsmith.sandbox.policy import SYSTEM, Policy, outermost
 
@@ -99,8 +98,9 @@ def container_settings(policy: Policy, image: str, folder: Path, user: str) -> d
     environment = parent_environment(policy, _SCRATCH[0])
     gpus = []
     if policy.gpu:
-        gpu = environment["CUDA_VISIBLE_DEVICES"] = first_gpu()
-        gpus = [DeviceRequest(device_ids=[gpu], capabilities=[["gpu", "compute", "utility"]])]
+        gpus = [
+            DeviceRequest(device_ids=[policy.gpu], capabilities=[["gpu", "compute", "utility"]])
+        ]
     else:
         environment["NVIDIA_VISIBLE_DEVICES"] = "void"  # NVIDIA's images ask for every GPU
     mounts = [

@@ -37,8 +37,8 @@ class Policy:
     readable: tuple[Path, ...] = ()
     writable: tuple[Path, ...] = ()
     devices: tuple[Path, ...] = ()
-    gpu: bool = False
-    """Whether it uses the owner's first GPU. A container gets that in place of `devices`."""
+    gpu: str = ""
+    """The UUID of its GPU, which a container gets in place of `devices`."""
     environment: dict[str, str] = field(default_factory=dict)
     memory_bytes: int = field(default_factory=_half_of_memory)
     disk_bytes: int = 4 << 30
