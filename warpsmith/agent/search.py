@@ -83,9 +83,12 @@ class Search:
 
     def _tune(self) -> None:
         # Triton compiles for each configuration. Native code was built once, by the examination.
-        entries = untried_configurations(self.history)
-        triton = [e for e in entries if "triton" in self.history.examination(e.candidate).languages]
-        self._judge("tune", [entry for entry in entries if entry not in triton], build_ahead=False)
+        triton: list[Entry] = []
+        native: list[Entry] = []
+        for entry in untried_configurations(self.history):
+            languages = self.history.examination(entry.candidate).languages
+            (triton if "triton" in languages else native).append(entry)
+        self._judge("tune", native, build_ahead=False)
         self._judge("tune", triton, build_ahead=True)
 
     def _judge(self, stage: Stage, entries: list[Entry], build_ahead: bool) -> None:

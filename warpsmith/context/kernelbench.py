@@ -12,6 +12,7 @@ import torch
 from warpsmith.context.module import load_module
 from warpsmith.context.problem import held_tensors
 from warpsmith.context.source import ContextSource, Problem, context_from
+from warpsmith.context.tensor import dtype_name
 from warpsmith.context.text import failing_line, summary
 from warpsmith.errors import BadInput, BrokenContext
 from warpsmith.template import render
@@ -23,10 +24,10 @@ DTYPES = {
 }
 
 
-def read_problem(path: Path, text: str, dtype_name: str | None) -> ContextSource:
-    if dtype_name is not None and dtype_name not in DTYPES:
-        raise BadInput(f"--dtype must be one of {', '.join(DTYPES)}, not {dtype_name!r}.")
-    dtype = DTYPES[dtype_name] if dtype_name else None
+def read_problem(path: Path, text: str, asked: str | None) -> ContextSource:
+    if asked is not None and asked not in DTYPES:
+        raise BadInput(f"--dtype must be one of {', '.join(DTYPES)}, not {asked!r}.")
+    dtype = DTYPES[asked] if asked else None
     try:
         with redirect_stdout(sys.stderr):
             model, sample, on_meta = _look_at(load_module(text, str(path)))
@@ -52,7 +53,7 @@ def read_problem(path: Path, text: str, dtype_name: str | None) -> ContextSource
             name += "_"
         weights[name], tensors[name] = place, tensor
 
-    suffix = str(dtype).removeprefix("torch.") if dtype else None
+    suffix = dtype_name(dtype) if dtype else None
     translated = render(
         "context/kernelbench.py.jinja",
         text=text,

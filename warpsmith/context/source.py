@@ -13,6 +13,7 @@ from warpsmith.context.context import Context
 from warpsmith.context.layout import Layout
 from warpsmith.context.module import load_module
 from warpsmith.context.reference import reference_source
+from warpsmith.context.tensor import dtype_name
 from warpsmith.context.text import failing_line, summary
 from warpsmith.errors import BrokenContext
 from warpsmith.value import Value
@@ -85,7 +86,7 @@ def context_from(text: str, path: Path, problem: Problem | None = None) -> Conte
             Input(
                 name=name,
                 axes=tensor.axes,
-                dtype=str(tensor.dtype).removeprefix("torch."),
+                dtype=dtype_name(tensor.dtype),
                 valid_value=tensor.valid_value,
                 mutated=name in context.constraints.mutates,
                 layouts=tensor.layouts,

@@ -20,6 +20,11 @@ def size_of(axis: Axis, sizes: Sizes) -> int:
     return sizes[axis] if isinstance(axis, str) else axis
 
 
+def dtype_name(dtype: torch.dtype) -> str:
+    """As it travels in JSON, and as `vars(torch)` knows it."""
+    return str(dtype).removeprefix("torch.")
+
+
 @dataclass(frozen=True)
 class Normal:
     """Any real number, typically from this distribution. The judge also tries harsher ones."""

@@ -9,7 +9,7 @@ import torch
 from warpsmith.context.constraints import Objective
 from warpsmith.context.context import Context, label
 from warpsmith.context.layout import Layout
-from warpsmith.context.tensor import Sizes
+from warpsmith.context.tensor import Sizes, dtype_name
 from warpsmith.evaluators.answer import Unusable, answer
 from warpsmith.evaluators.binding import Binding, Slot, Variation
 from warpsmith.evaluators.evaluation import during
@@ -60,7 +60,7 @@ class Case:
         layouts = iter(self.layouts.values())
         for x in tensors:
             layout = next(layouts, "contiguous")
-            dtype = str(x.dtype).removeprefix("torch.")
+            dtype = dtype_name(x.dtype)
             slots.append(
                 Slot(shape=x.shape, dtype=dtype, layout=layout, ragged=self.ragged, offset=end)
             )

@@ -5,6 +5,7 @@ import random
 import torch
 
 from warpsmith.context.layout import Layout, placement, span
+from warpsmith.context.tensor import dtype_name
 from warpsmith.evaluators.binding import Form, Variation
 
 POISON = 0xFF  # NaN in every float type
@@ -22,7 +23,7 @@ def allocate(form: Form, device: str | torch.device) -> torch.Tensor:
 
 
 def placed(x: torch.Tensor, layout: Layout) -> torch.Tensor:
-    form = Form(shape=x.shape, dtype=str(x.dtype).removeprefix("torch."), layout=layout)
+    form = Form(shape=x.shape, dtype=dtype_name(x.dtype), layout=layout)
     copy = allocate(form, x.device)
     write(copy, x)
     return copy

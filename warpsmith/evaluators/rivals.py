@@ -7,6 +7,7 @@ from functools import cached_property, partial
 from pydantic import JsonValue
 
 from warpsmith.context.context import label
+from warpsmith.context.tensor import dtype_name
 from warpsmith.errors import InvalidTask
 from warpsmith.evaluators.case import Case
 from warpsmith.evaluators.contender import Contender, rival_failed
@@ -117,7 +118,7 @@ class Rivals:
         else:
             configs["compiled"] = COMPILED
         if precision := exam.context.constraints.precision:
-            dtypes: list[JsonValue] = [str(e.dtype).removeprefix("torch.") for e in case.expected]
+            dtypes: list[JsonValue] = [dtype_name(e.dtype) for e in case.expected]
             for name, config in list(configs.items()):
                 reduced = {**config, "precision": precision, "dtypes": dtypes}
                 if obstacle := self._obstacle(exam, case, reduced):

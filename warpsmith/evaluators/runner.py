@@ -54,9 +54,7 @@ class Runner:
     def start(self, device: Message) -> Message:
         self._device = Device(**device)
         torch.set_grad_enabled(False)
-        wait_for(
-            self._device.type
-        )  # so that a GPU that cannot be used is not the candidate's fault
+        wait_for(self._device.type)  # an unusable GPU fails here, before the candidate is loaded
         if self._device.type == "cpu":
             self._interpreter = Interpreter()
         self._loader = Loader(self._device.capability)

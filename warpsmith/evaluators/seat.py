@@ -46,13 +46,10 @@ class Seat:
         self.wait_until_loaded()
         self._session = session = Session(self._sandbox.spawn(), self._device, candidate)
         session.allow(seconds)
-        session.take_builds(self.builds_of(candidate))
+        session.take_builds(self._builds.get(candidate.digest, ""))
         session.take_builds(builds)
         session.load(problem)
         return session
-
-    def builds_of(self, candidate: Candidate) -> str:
-        return self._builds.get(candidate.digest, "")
 
     def keep_builds(self) -> None:
         """Spares the seated candidate's next process the compiling that this one did."""

@@ -6,6 +6,7 @@ from functools import partial
 from itertools import groupby
 from typing import Literal
 
+from warpsmith.context.tensor import dtype_name
 from warpsmith.evaluators.binding import Form
 from warpsmith.evaluators.evaluation import Entry, Evaluation, Task, Verdict
 from warpsmith.evaluators.evaluator import Evaluator
@@ -23,10 +24,10 @@ def judge_all(
 ) -> Iterator[tuple[Entry, Evaluation]]:
     """In the order in which they are done."""
     method = Evaluator.examine if stage == "examine" else Evaluator.tune
-    ready = ((entry, "") for entry in entries)
+    ready: Iterator[tuple[Entry, str]] = ((entry, "") for entry in entries)
     # On a CPU a build would disturb the timing, and a single entry has nothing to overlap with.
     if build_ahead and workers.device.type == "cuda" and len(entries) > 1:
-        ready = (pair for pair in built(workers, stage, task, entries))
+        ready = built(workers, stage, task, entries)
     sent: list[Entry] = []
 
     def requests() -> Iterator[Request[Evaluation]]:
@@ -76,7 +77,7 @@ def planned_calls(task: Task, with_probes: bool) -> tuple[tuple[Form, ...], ...]
         tuple(
             Form(
                 shape=tensor.shape(sizes),
-                dtype=str(tensor.dtype).removeprefix("torch."),
+                dtype=dtype_name(tensor.dtype),
                 layout=layouts[name],
                 ragged=ragged and layouts[name] == "sliced",
             )
