@@ -16,6 +16,8 @@ class Device(Value, frozen=True):
     """Multiprocessors of a GPU, or the threads that torch uses on a CPU."""
     memory_bytes: int
     cache_bytes: int
+    shared_bytes: int = 0
+    """The most shared memory that one block of a GPU can have."""
     languages: tuple[str, ...]
     """What can be built for it and timed on it: triton, cuda, cpp."""
     versions: dict[str, str]

@@ -11,6 +11,7 @@ from pydantic import Field
 from warpsmith.context.constraints import Language
 from warpsmith.context.context import Workload
 from warpsmith.context.source import ContextSource, Problem
+from warpsmith.evaluators.profile import Profile
 from warpsmith.kernels.candidate import Candidate, Config
 from warpsmith.value import Value
 
@@ -134,7 +135,7 @@ class Lead(Value, frozen=True):
         return self.lower_bound > WINNING_MARGIN
 
 
-Stage = Literal["examine", "tune", "confirm"]
+Stage = Literal["examine", "tune", "confirm", "profile"]
 
 
 class Evaluation(Value, frozen=True):
@@ -152,6 +153,8 @@ class Evaluation(Value, frozen=True):
     """The largest error seen, as a share of the tolerance."""
     timings: tuple[Timing, ...] = ()
     """One for each workload, as the sandbox claims them. They only rank candidates."""
+    profiles: tuple[Profile, ...] = ()
+    """One for each workload."""
     leads: tuple[Lead, ...] = ()
     seconds: float = 0.0
 
