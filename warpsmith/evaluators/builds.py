@@ -15,30 +15,42 @@ _TRITON_INDEX = "__grp__"  # it names its files by whole paths, and homes differ
 _ANY_HOME = b"<home>"
 
 
-def pack_builds() -> str:
-    home, packed = Path.home(), io.BytesIO()
-    paths = [path for folder in _FOLDERS for path in home.glob(f"{folder}/**/*") if path.is_file()]
-    with zipfile.ZipFile(packed, "w") as archive:
-        for path in paths:
-            content = path.read_bytes()
+class Builds:
+    def __init__(self) -> None:
+        self._carried: set[tuple[Path, int]] = set()
+
+    def pack(self) -> str:
+        """What has been built since the last packing, and came in no pack."""
+        home, packed = Path.home(), io.BytesIO()
+        paths = (path for folder in _FOLDERS for path in home.glob(f"{folder}/**/*"))
+        fresh = {_version(path) for path in paths if path.is_file()} - self._carried
+        self._carried |= fresh
+        with zipfile.ZipFile(packed, "w") as archive:
+            for path, modified in sorted(fresh):
+                content = path.read_bytes()
+                if path.name.startswith(_TRITON_INDEX):
+                    content = content.replace(bytes(home), _ANY_HOME)
+                entry = zipfile.ZipInfo(str(path.relative_to(home)))
+                entry.comment = b"%d" % modified  # ninja rebuilds if one is off by 1 ns
+                archive.writestr(entry, content, zipfile.ZIP_DEFLATED, compresslevel=1)
+                if packed.tell() > MAX_BYTES:
+                    return ""
+        return base64.b64encode(packed.getvalue()).decode() if fresh else ""
+
+    def unpack(self, text: str) -> None:
+        """A file that is here already stays as it is, since it may be a loaded library."""
+        home, archive = Path.home(), zipfile.ZipFile(io.BytesIO(base64.b64decode(text)))
+        for entry in archive.infolist():
+            if (path := home / entry.filename).exists():
+                continue
+            content = archive.read(entry)
             if path.name.startswith(_TRITON_INDEX):
-                content = content.replace(bytes(home), _ANY_HOME)
-            entry = zipfile.ZipInfo(str(path.relative_to(home)))
-            entry.comment = b"%d" % path.stat().st_mtime_ns  # ninja rebuilds if one is off by 1 ns
-            archive.writestr(entry, content, zipfile.ZIP_DEFLATED, compresslevel=1)
-            if packed.tell() > MAX_BYTES:
-                return ""
-    return base64.b64encode(packed.getvalue()).decode() if paths else ""
-
-
-def unpack_builds(text: str) -> None:
-    """A file that is here already stays as it is, since it may be a loaded library."""
-    home, archive = Path.home(), zipfile.ZipFile(io.BytesIO(base64.b64decode(text)))
-    for entry in archive.infolist():
-        path, content = home / entry.filename, archive.read(entry)
-        if path.name.startswith(_TRITON_INDEX):
-            content = content.replace(_ANY_HOME, bytes(home))
-        if not path.exists():
+                content = content.replace(_ANY_HOME, bytes(home))
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_bytes(content)
             os.utime(path, ns=(int(entry.comment),) * 2)
+            self._carried.add(_version(path))
+
+
+def _version(path: Path) -> tuple[Path, int]:
+    return path, path.stat().st_mtime_ns

@@ -88,7 +88,10 @@ def _conduct(exam: Exam, case: Case, contender: Contender) -> None:
             f"it takes {extra:,} bytes besides its outputs, "
             f"and may take {constraints.peak_memory:,}",
         )
-    if conduct.own_share < constraints.own_share:
+    if conduct.own_share is None:
+        if constraints.own_share:
+            raise Failure(Verdict.INFRA_ERROR, "the profiler's trace cannot be read")
+    elif conduct.own_share < constraints.own_share:
         raise _broken(
             case,
             f"{conduct.own_share:.0%} of its time is in its own kernels, "

@@ -10,6 +10,7 @@ import torch
 from warpsmith.errors import InfraError
 from warpsmith.evaluators.case import Case
 from warpsmith.evaluators.evaluation import Failure, Timing
+from warpsmith.evaluators.profile import Profile
 from warpsmith.evaluators.session import Session
 from warpsmith.kernels.candidate import Config
 
@@ -25,6 +26,14 @@ class Contender:
         """The largest error, as a share of the tolerance."""
         with self._blame():
             return max(map(partial(self.session.verify, config=self.config), cases), default=0.0)
+
+    @contextmanager
+    def holding(self, case: Case) -> Iterator[None]:
+        with self._blame(), self.session.holding(case):
+            yield
+
+    def profile(self) -> Profile:
+        return self.session.profile(self.config)
 
     def time(self, case: Case, calls: int, check: bool = False) -> Timing:
         with self._blame():

@@ -3,19 +3,19 @@
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
 
 import torch
 
+from warpsmith.context.constraints import Language
 from warpsmith.errors import InfraError, InvalidTask
 from warpsmith.evaluators.case import Case
 from warpsmith.evaluators.constraints import enforce
 from warpsmith.evaluators.contender import Contender
 from warpsmith.evaluators.device import Device, DeviceType
 from warpsmith.evaluators.evaluation import (
-    Baseline,
     Entry,
     Evaluation,
     Failure,
@@ -31,14 +31,18 @@ from warpsmith.evaluators.lead import measure_lead
 from warpsmith.evaluators.lock import exclusive
 from warpsmith.evaluators.lookout import LOOKS_TO_CLEAR, Shared
 from warpsmith.evaluators.machine import describe_device
+from warpsmith.evaluators.nsight import NoCounters, Nsight
+from warpsmith.evaluators.profile import Profile
 from warpsmith.evaluators.ranges import only, widest_ranges
 from warpsmith.evaluators.rivals import Rivals
 from warpsmith.evaluators.sandboxing import start_sandboxes
 from warpsmith.evaluators.sanitizer import Sanitizer
 from warpsmith.evaluators.seat import Seat
+from warpsmith.evaluators.stopwatch import CALLS
+from warpsmith.evaluators.survey import Survey
+from warpsmith.evaluators.surveying import survey
 from warpsmith.sandbox.sandbox import Sandbox
 
-CALLS = 11
 RIGHT = "It is right on all {} cases"
 INTERPRETED_ELEMENTS = 1 << 20
 INTERPRETED_ROWS = 128  # the interpreter takes some 10 ms for each program of a launch
@@ -50,7 +54,9 @@ class Passed:
 
     reason: str
     error: float
+    languages: tuple[Language, ...] = ()
     timings: tuple[Timing, ...] = ()
+    profiles: tuple[Profile, ...] = ()
     leads: tuple[Lead, ...] = ()
 
 
@@ -65,22 +71,59 @@ class Evaluator:
         self._seat = Seat(self._device, for_candidates)
         self._rivals = Rivals(self._device, for_pytorch)
         self._sanitizer = Sanitizer(self._device)
+        self._nsight = Nsight(self._device)
         self._exam: Exam | None = None
 
     def device(self) -> Device:
         return self._device
 
-    def baseline(self, task: Task) -> list[Baseline]:
+    def baseline(self, task: Task, artifacts: str = "") -> Survey:
+        """`artifacts` are those of an earlier survey of this task, on this kind of device."""
         with self._turn(task) as exam:
-            return [self._baseline(exam, index) for index in range(len(exam.workloads))]
+            self._seat.vacate()
+            self._rivals.take_artifacts(exam, artifacts)
+            return survey(exam, self._rivals)
 
     def examine(self, task: Task, entry: Entry, builds: str = "") -> Evaluation:
         """Verifies a new candidate on every case, and times it."""
-        return self._evaluate("examine", task, entry, builds, _examine)
+
+        def judge(exam: Exam, contender: Contender) -> Passed:
+            passed = replace(_examine(exam, contender), languages=contender.session.languages())
+            return passed if contender.session.interpreted else self._timed(exam, contender, passed)
+
+        return self._evaluate("examine", task, entry, builds, judge)
 
     def tune(self, task: Task, entry: Entry, builds: str = "") -> Evaluation:
         """Verifies and times another configuration, on the workloads alone."""
-        return self._evaluate("tune", task, entry, builds, _tune)
+
+        def judge(exam: Exam, contender: Contender) -> Passed:
+            error = contender.verify(exam.workloads)
+            return self._timed(exam, contender, Passed("It is right on the workloads", error))
+
+        return self._evaluate("tune", task, entry, builds, judge)
+
+    def profile(self, task: Task, entry: Entry) -> Evaluation:
+        """Reads the GPU's counters for an entry that is known to be correct. It judges nothing."""
+        start = time.monotonic()
+        profiles: tuple[Profile, ...] = ()
+        reason = self._nsight.obstacle
+        if not reason:
+            try:
+                with self._turn(task) as exam:
+                    start = time.monotonic()
+                    profiles = self._counted(exam, entry)
+                reason = "Nsight Compute read its counters"
+            except (NoCounters, Failure, InvalidTask, InfraError, RuntimeError) as error:
+                reason = str(error).partition("\n")[0]
+            self._nsight.get_ready()
+        return Evaluation(
+            stage="profile",
+            verdict=Verdict.CORRECT,
+            reason=reason,
+            config=entry.config or {},
+            profiles=profiles,
+            seconds=time.monotonic() - start,
+        )
 
     def confirm(
         self,
@@ -89,6 +132,7 @@ class Evaluator:
         workloads: Sequence[int],
         own: Mapping[int, Entry],
         find_ranges: bool,
+        artifacts: str = "",
     ) -> Evaluation:
         """Verifies a finalist in a fresh process, and measures it against the baseline.
 
@@ -99,6 +143,8 @@ class Evaluator:
             self._sanitizer.get_ready()
             error = max(finalist.verify(exam.probes()), finalist.verify(exam.workloads))
             _scrutinize(exam, finalist)
+            with finalist.session.frozen():
+                self._rivals.take_artifacts(exam, artifacts)
             leads = [self._lead(exam, index, finalist, own.get(index)) for index in workloads]
             reason = RIGHT.format(exam.case_count)
             if any(lead.wins for lead in leads) and {"triton", "cuda"} & {
@@ -115,6 +161,7 @@ class Evaluator:
         self._seat.close()
         self._rivals.close()
         self._sanitizer.close()
+        self._nsight.close()
 
     @contextmanager
     def _turn(self, task: Task) -> Iterator[Exam]:
@@ -162,10 +209,7 @@ class Evaluator:
                 known |= {"config": contender.config, "configs": session.configs}
                 known["is_exportable"] = session.is_exportable
                 passed = judge(exam, contender)
-                if stage == "examine":
-                    known["languages"] = session.languages()
-                if stage != "tune":
-                    self._seat.keep_builds()
+                self._seat.keep_builds()
                 known |= {"verdict": Verdict.CORRECT, **vars(passed)}
         except Failure as failure:
             known |= {"verdict": failure.verdict, "reason": failure.reason}
@@ -177,15 +221,32 @@ class Evaluator:
             self._seat.vacate()
         return Evaluation.model_validate(known | {"seconds": time.monotonic() - start})
 
-    def _baseline(self, exam: Exam, index: int) -> Baseline:
-        self._seat.vacate()
-        field, case = self._rivals.on(exam, index), exam.workloads[index]
-        return field.baseline(
-            {
-                name: exam.lookout.steady(partial(rival.time, case, CALLS)).time
-                for name, rival in field.rivals.items()
-            }
-        )
+    def _timed(self, exam: Exam, contender: Contender, passed: Passed) -> Passed:
+        timings, profiles = [], []
+        for case in exam.workloads:
+            if not contender.session.alive:  # it died under the profiler, which is no verdict
+                contender = self._seat.contender(_entry_of(contender), exam.task)
+                contender.verify([case])
+            with contender.holding(case):
+                timings.append(exam.lookout.steady(partial(contender.time, case, CALLS, True)))
+                profiles.append(contender.profile())
+        return replace(passed, timings=tuple(timings), profiles=tuple(profiles))
+
+    def _counted(self, exam: Exam, entry: Entry) -> tuple[Profile, ...]:
+        """The two profilers exclude each other, and only PyTorch's knows ops and true times."""
+        self._nsight.get_ready()
+        profiles = []
+        try:
+            for case in exam.workloads:
+                contender = self._seat.contender(entry, exam.task)
+                with contender.holding(case):
+                    contender.verify([case])
+                    profiles.append(contender.profile())
+            self._seat.keep_builds()
+        finally:
+            self._seat.vacate()  # leaves the card's memory to the replays
+        builds = self._seat.builds_of(entry.candidate)
+        return self._nsight.count(exam, _entry_of(contender), builds, profiles)
 
     def _lead(self, exam: Exam, index: int, finalist: Contender, own: Entry | None) -> Lead:
         with finalist.session.frozen():
@@ -194,8 +255,9 @@ class Evaluator:
         return measure_lead(exam, index, finalist, field)
 
     def _sanitized(self, exam: Exam, finalist: Contender) -> str:
-        entry = Entry(candidate=finalist.session.candidate, config=finalist.config)
-        if obstacle := self._sanitizer.check(exam, entry, finalist.session.builds()):
+        self._seat.keep_builds()
+        builds = self._seat.builds_of(finalist.session.candidate)
+        if obstacle := self._sanitizer.check(exam, _entry_of(finalist), builds):
             return f", but compute-sanitizer could not check it: {obstacle}"
         return ", and compute-sanitizer found nothing"
 
@@ -222,7 +284,7 @@ def _examine(exam: Exam, contender: Contender) -> Passed:
     if not contender.session.interpreted:
         error = max(error, contender.verify(probes), contender.verify(exam.workloads))
         _scrutinize(exam, contender)
-        return Passed(RIGHT.format(exam.case_count), error, _timings(exam, contender))
+        return Passed(RIGHT.format(exam.case_count), error)
     small = [case for case in probes if _is_quick_to_interpret(case)]
     error = max(error, contender.verify(small))
     for case in small:
@@ -235,15 +297,8 @@ def _examine(exam: Exam, contender: Contender) -> Passed:
     )
 
 
-def _tune(exam: Exam, contender: Contender) -> Passed:
-    error = contender.verify(exam.workloads)
-    return Passed("It is right on the workloads", error, _timings(exam, contender))
-
-
-def _timings(exam: Exam, contender: Contender) -> tuple[Timing, ...]:
-    return exam.lookout.steady(
-        lambda: tuple(contender.time(case, CALLS, check=True) for case in exam.workloads)
-    )
+def _entry_of(contender: Contender) -> Entry:
+    return Entry(candidate=contender.session.candidate, config=contender.config)
 
 
 def _scrutinize(exam: Exam, contender: Contender) -> None:

@@ -1,20 +1,23 @@
 """The least time that a case can take on a device. It is an estimate, from measured rates."""
 
-from functools import partial
+from collections.abc import Mapping
+from functools import cached_property, partial
 
 import torch
-from torch.utils.flop_counter import FlopCounterMode
 
+from warpsmith.context.constraints import Precision
 from warpsmith.context.context import Context
-from warpsmith.evaluators.answer import answer
 from warpsmith.evaluators.case import Case
 from warpsmith.evaluators.device import Device
+from warpsmith.evaluators.operations import count_operations
 from warpsmith.evaluators.stopwatch import Stopwatch
+from warpsmith.evaluators.survey import Demand, Rates
 
 # Large enough that launching and starting threads do not show.
 STREAM_BYTES = {"cpu": 128 << 20, "cuda": 1 << 30}
 PRODUCT_SIDE = {"cpu": 512, "cuda": 4096}
 CALLS = 5
+SPLIT_PRODUCTS = 3  # of the 16-bit halves of fp32 values: high by high, and each high by a low
 
 
 class Floor:
@@ -26,23 +29,59 @@ class Floor:
         copying = stopwatch.time(lambda: target.copy_(source), CALLS).device
         reading = stopwatch.time(source.sum, CALLS).device
         self._bytes_per_microsecond = source.nbytes / min(copying / 2, reading)
+        self._launch = stopwatch.time(source[:1].neg, CALLS)
 
-    def of(self, context: Context, case: Case) -> float:
-        """Every input read once and every output written once, or the matrix products alone."""
+    def rates(self, context: Context, has_operations: bool) -> Rates:
+        by_wall = context.constraints.objective == "wall"
+        return Rates(
+            bytes_per_microsecond=self._bytes_per_microsecond,
+            operations_per_microsecond=self._operations_per_microsecond if has_operations else {},
+            launch=self._launch.wall if by_wall else self._launch.device,
+        )
+
+    def demand(self, context: Context, case: Case) -> Demand:
+        """Every input read once and every output written once, and the products alone."""
         moved = sum(x.nbytes for x in case.inputs)
         moved += sum(each.shape.numel() * each.dtype.itemsize for each in case.expected)
-        with FlopCounterMode(display=False) as counter:
-            answer(context, case.inputs)
-        operations = counter.get_total_flops()
-        arithmetic = operations and operations / self._operations_per_microsecond(case)
-        return max(moved / self._bytes_per_microsecond, arithmetic)
-
-    def _operations_per_microsecond(self, case: Case) -> float:
-        device, side = self._device, PRODUCT_SIDE[self._device.type]
+        operations = count_operations(context, case.inputs)
+        rates = self.rates(context, bool(operations))
         halves = any(x.is_floating_point() and x.dtype.itemsize <= 2 for x in case.inputs)
-        # A kernel is free to widen 16-bit values, which is the faster way on most CPUs.
-        dtypes = [torch.float32, torch.bfloat16] if halves else [torch.float32]
+        precision = "bfloat16" if halves else context.constraints.precision
+        return Demand(
+            bytes=moved,
+            operations=operations,
+            memory=moved / rates.bytes_per_microsecond,
+            arithmetic=sum(
+                count / best_rate(rates.operations_per_microsecond, kind, precision)
+                for kind, count in operations.items()
+            ),
+            launch=rates.launch,
+        )
+
+    @cached_property
+    def _operations_per_microsecond(self) -> dict[str, float]:
+        device, side = self._device, PRODUCT_SIDE[self._device.type]
         stopwatch = Stopwatch(device.type, device.cache_bytes)
-        squares = (torch.randn(side, side, device=device.type, dtype=dtype) for dtype in dtypes)
-        times = [stopwatch.time(partial(torch.mm, x, x), CALLS).device for x in squares]
-        return 2 * side**3 / min(times)
+
+        def rate(dtype: torch.dtype, tf32: bool = False) -> float:
+            x = torch.randn(side, side, device=device.type, dtype=dtype)
+            matmul = torch.backends.cuda.matmul
+            before, matmul.allow_tf32 = matmul.allow_tf32, tf32
+            try:
+                return 2 * side**3 / stopwatch.time(partial(torch.mm, x, x), CALLS).device
+            finally:
+                matmul.allow_tf32 = before
+
+        rates = {"float32": rate(torch.float32), "bfloat16": rate(torch.bfloat16)}
+        return rates | ({"tf32": rate(torch.float32, tf32=True)} if device.type == "cuda" else {})
+
+
+def best_rate(rates: Mapping[str, float], kind: str, precision: Precision | None) -> float:
+    """A kernel is free to widen its values, which is the faster way on most CPUs."""
+    if precision in ("float16", "bfloat16"):
+        return max(rates.values())
+    if "tf32" not in rates:
+        return rates["float32"]
+    exact = max(rates["float32"], rates["bfloat16"] / SPLIT_PRODUCTS)
+    # PyTorch's own convolutions use TF32 by default.
+    return max(exact, rates["tf32"]) if precision or kind == "convolution" else exact

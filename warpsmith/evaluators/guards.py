@@ -1,7 +1,7 @@
 """Shows a kernel's stray writes, and its use of memory that nothing wrote."""
 
 import weakref
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -31,12 +31,19 @@ _FILLED = {
 }
 
 
+class _Guarded(NamedTuple):
+    name: str
+    memory: torch.Tensor
+    inside: weakref.ref[torch.UntypedStorage]
+
+
 class Guards(TorchDispatchMode):
     """While this is active, each new tensor lies between two zones, and empty ones hold poison."""
 
     def __init__(self) -> None:
         super().__init__()
-        self._guarded: list[tuple[str, torch.Tensor, weakref.ref[torch.UntypedStorage]]] = []
+        self._guarded: list[_Guarded] = []
+        self._dropped_sizes: list[int] = []
 
     def __torch_dispatch__(
         self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
@@ -48,30 +55,38 @@ class Guards(TorchDispatchMode):
         return self.guard(result, f"a new tensor of shape {list(result.shape)}", kind in _FILLED)
 
     def guard(self, like: torch.Tensor, name: str, copy: bool) -> torch.Tensor:
-        if (
-            sum(memory.nbytes for _, memory, inside in self._guarded if inside() is None)
-            > UNSWEPT_BYTES
-        ):
+        if sum(self._dropped_sizes) > UNSWEPT_BYTES:
             self.sweep()
         size = like.untyped_storage().nbytes()
         memory = torch.full((size + 2 * ZONE_BYTES,), POISON, dtype=torch.uint8, device=like.device)
         inside = memory.untyped_storage()[ZONE_BYTES : ZONE_BYTES + size]
-        self._guarded.append((name, memory, weakref.ref(inside)))
+        self._guarded.append(_Guarded(name, memory, weakref.ref(inside)))
+        weakref.finalize(inside, self._dropped_sizes.append, memory.nbytes)
         if copy:
             inside.copy_(like.untyped_storage())
         return like.new_empty(0).set_(inside, like.storage_offset(), like.shape, like.stride())
 
     def sweep(self) -> None:
         """Checks and frees the tensors that the candidate has dropped."""
-        self.check()
-        self._guarded = [each for each in self._guarded if each[2]() is not None]
+        self._dropped_sizes.clear()
+        guarded, self._guarded = self._guarded, []
+        for each in guarded:
+            if each.inside() is None:
+                _check_zones(each)
+            else:
+                self._guarded.append(each)
 
     def check(self) -> None:
-        for name, memory, _ in self._guarded:
-            zones = {"before the start": memory[:ZONE_BYTES], "past the end": memory[-ZONE_BYTES:]}
-            for where, zone in zones.items():
-                if count := int((zone != POISON).sum()):
-                    raise Failure(Verdict.INCORRECT, f"it wrote {count} bytes {where} of {name}")
+        for each in self._guarded:
+            _check_zones(each)
+
+
+def _check_zones(guarded: _Guarded) -> None:
+    name, memory, _ = guarded
+    zones = {"before the start": memory[:ZONE_BYTES], "past the end": memory[-ZONE_BYTES:]}
+    for where, zone in zones.items():
+        if count := int((zone != POISON).sum()):
+            raise Failure(Verdict.INCORRECT, f"it wrote {count} bytes {where} of {name}")
 
 
 def check_gaps(x: torch.Tensor, name: str) -> None:

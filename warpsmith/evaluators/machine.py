@@ -61,6 +61,7 @@ def describe_device(device_type: DeviceType, index: int = 0) -> Device:
         processors=gpu.multi_processor_count,
         memory_bytes=gpu.total_memory,
         cache_bytes=gpu.L2_cache_size,
+        shared_bytes=gpu.shared_memory_per_block_optin,
         languages=("triton", "cuda") if optional_nvcc() else ("triton",),
         versions={**versions, "cuda": str(torch.version.cuda)},
     )

@@ -17,7 +17,7 @@ from triton.runtime.jit import JITFunction
 
 from warpsmith.context.problem import Solution
 from warpsmith.evaluators.binding import Form
-from warpsmith.evaluators.builds import pack_builds
+from warpsmith.evaluators.builds import Builds
 from warpsmith.evaluators.device import Device
 from warpsmith.evaluators.interpreter import AbsentGpu
 from warpsmith.evaluators.order import Order
@@ -44,7 +44,7 @@ def main(channel: Channel) -> None:
         calls = itertools.product(order.configs, order.calls)
         jobs = [CudaUtils, *(partial(_rehearse, program, *call) for call in calls)]
         _in_forks(jobs, message["forks"])
-    channel.send({"builds": pack_builds()})
+    channel.send({"builds": Builds().pack()})
     channel.receive()
 
 
@@ -59,6 +59,7 @@ def _stand_in_for(device: Device) -> None:
         multi_processor_count=device.processors,
         total_memory=device.memory_bytes,
         L2_cache_size=device.cache_bytes,
+        shared_memory_per_block_optin=device.shared_bytes,
         warp_size=32,
     )
     vars(torch.cuda).update(

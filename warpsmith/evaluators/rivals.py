@@ -1,5 +1,6 @@
 """What a finalist has to beat: PyTorch, eager and compiled, and the user's own kernel."""
 
+import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -18,6 +19,7 @@ from warpsmith.evaluators.floor import Floor
 from warpsmith.evaluators.sandboxing import kernel_policy
 from warpsmith.evaluators.seat import Seat
 from warpsmith.evaluators.session import Session
+from warpsmith.evaluators.survey import Demand, Rates
 from warpsmith.kernels.candidate import Candidate, Config
 from warpsmith.sandbox.sandbox import Sandbox
 from warpsmith.template import render
@@ -34,12 +36,12 @@ class Field:
     """The rivals on one workload: "eager", and perhaps "compiled" and "own"."""
 
     rivals: dict[str, Contender]
-    floor: float
+    demand: Demand
     note: str
 
     def baseline(self, times: Mapping[str, float]) -> Baseline:
         return Baseline(
-            floor=self.floor,
+            floor=self.demand.floor,
             eager=times["eager"],
             compiled=times.get("compiled"),
             own=times.get("own"),
@@ -47,30 +49,59 @@ class Field:
         )
 
 
+@dataclass(frozen=True)
+class _Lineup:
+    """What outlasts a session of a Field."""
+
+    configs: dict[str, Config]
+    demand: Demand
+    note: str
+
+
 class Rivals:
     def __init__(self, device: Device, sandbox: Sandbox) -> None:
         self._device = device
         self._pytorch = Seat(device, sandbox)
         self._own: Seat | None = None
-        self._fields: dict[int, Field] = {}
+        self._lineups: dict[int, _Lineup] = {}
+        self._reference: Candidate | None = None
+        self._artifacts = ""
 
     def wait_until_loaded(self) -> None:
         self._pytorch.wait_until_loaded()
 
     def forget(self) -> None:
         """Drops what was learned about the last task."""
-        self._fields = {}
+        self._lineups, self._reference, self._artifacts = {}, None, ""
+
+    def take_artifacts(self, exam: Exam, artifacts: str) -> None:
+        """They go into the cache on disk, and so outlast the session that loads them."""
+        if artifacts and artifacts != self._artifacts:
+            try:
+                self._session(exam).ask_aside("take_artifacts", artifacts=artifacts)
+            except Failure:  # a reference that does not load is reported when it is run
+                self._pytorch.vacate()
+            self._artifacts = artifacts
+
+    def artifacts(self, exam: Exam) -> str:
+        made = str(self._session(exam).ask_aside("artifacts").get("artifacts", ""))
+        self._artifacts = made or self._artifacts
+        return made
+
+    def rates(self, exam: Exam) -> Rates:
+        has_operations = any(each.demand.operations for each in self._lineups.values())
+        return self._floor.rates(exam.context, has_operations)
 
     def on(self, exam: Exam, workload: int, own: Entry | None = None) -> Field:
         case = exam.workloads[workload]
-        if workload not in self._fields:
-            self._fields[workload] = self._assemble(exam, case)
-        field, session = self._fields[workload], self._session(exam)
-        rivals = {name: replace(each, session=session) for name, each in field.rivals.items()}
+        if workload not in self._lineups:
+            self._lineups[workload] = self._assemble(exam, case)
+        lineup, eager = self._lineups[workload], self.eager(exam)
+        rivals = {name: replace(eager, config=each) for name, each in lineup.configs.items()}
         if own:
             rivals["own"] = self.own(exam, own)
             rivals["own"].verify([case])
-        return replace(field, rivals=rivals)
+        return Field(rivals, lineup.demand, lineup.note)
 
     def eager(self, exam: Exam) -> Contender:
         return Contender(self._session(exam), EAGER, is_rival=True)
@@ -91,17 +122,21 @@ class Rivals:
         return Floor(self._device)
 
     def _session(self, exam: Exam) -> Session:
+        self._reference = self._reference or self._as_candidate(exam)
+        return self._pytorch.session(self._reference, BASELINE_SECONDS)
+
+    def _as_candidate(self, exam: Exam) -> Candidate:
         source = render(
             "evaluators/baseline.py.jinja",
             context=exam.task.context,
+            digest=hashlib.sha256(exam.task.context.model_dump_json().encode()).hexdigest(),
             workloads=[label(case.sizes) for case in exam.workloads],
             mode=COMPILE_MODES[self._device.type],
             device=self._device,
         )
-        candidate = Candidate(name="baseline", source=source, origin="baseline")
-        return self._pytorch.session(candidate, BASELINE_SECONDS)
+        return Candidate(name="baseline", source=source, origin="baseline")
 
-    def _assemble(self, exam: Exam, case: Case) -> Field:
+    def _assemble(self, exam: Exam, case: Case) -> _Lineup:
         try:
             self._session(exam).verify(case, EAGER)
         except Failure as failure:
@@ -125,8 +160,7 @@ class Rivals:
                     notes.append(f"The {name} baseline cannot use {precision}. {obstacle}")
                 else:
                     configs[name] = min(config, reduced, key=partial(self._time, exam, case))
-        rivals = {name: replace(self.eager(exam), config=each) for name, each in configs.items()}
-        return Field(rivals, self._floor.of(exam.context, case), "\n".join(notes))
+        return _Lineup(configs, self._floor.demand(exam.context, case), "\n".join(notes))
 
     def _obstacle(self, exam: Exam, case: Case, config: Config) -> str:
         """Why that way of running the reference is no baseline, if it is not."""

@@ -6,6 +6,7 @@ import socket
 import sys
 from collections.abc import Callable
 from contextlib import suppress
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -16,20 +17,23 @@ from warpsmith.context.problem import Solution
 from warpsmith.context.source import Problem
 from warpsmith.evaluators.arena import Arena, CudaArena, HostArena, view
 from warpsmith.evaluators.binding import Binding
-from warpsmith.evaluators.builds import pack_builds, unpack_builds
-from warpsmith.evaluators.conduct import languages_used, observe
+from warpsmith.evaluators.builds import Builds
+from warpsmith.evaluators.conduct import observe
 from warpsmith.evaluators.device import Device
 from warpsmith.evaluators.diagnosis import diagnose
 from warpsmith.evaluators.evaluation import Failure, Verdict
 from warpsmith.evaluators.guards import Guards, check_gaps
 from warpsmith.evaluators.interpreter import Interpreter
+from warpsmith.evaluators.loaded import languages_used
 from warpsmith.evaluators.memory import wait_for
 from warpsmith.evaluators.outputs import EarlierOutputs, checked_form
 from warpsmith.evaluators.placing import allocate, write, write_varied
 from warpsmith.evaluators.program import Loader
+from warpsmith.evaluators.recording import Recording
 from warpsmith.evaluators.settings import Settings
-from warpsmith.evaluators.stopwatch import Stopwatch
+from warpsmith.evaluators.stopwatch import PROFILER_ATTEMPTS, Stopwatch
 from warpsmith.evaluators.streams import check_joined
+from warpsmith.evaluators.trace import spin
 from warpsmith.sandbox.channel import Channel, ChannelClosed, Message
 
 _REFUSED = object()
@@ -43,7 +47,7 @@ class Runner:
         self._channel = channel
         self._arena: Arena | None = None
         self._interpreter: Interpreter | None = None
-        self._stopwatch: Stopwatch | None = None
+        self._builds = Builds()
         self._run: Callable[..., Any]
         self._shared: list[torch.Tensor] = []
         self._inputs: list[torch.Tensor] = []
@@ -62,7 +66,7 @@ class Runner:
         return {}
 
     def take_builds(self, builds: str) -> Message:
-        unpack_builds(builds)
+        self._builds.unpack(builds)
         return {}
 
     def load(self, source: str, problem: Message | None) -> Message:
@@ -75,7 +79,7 @@ class Runner:
         return {"languages": languages_used()}
 
     def builds(self) -> Message:
-        return {"builds": pack_builds()}
+        return {"builds": self._builds.pack()}
 
     def detach(self) -> Message:
         self._shared, self._inputs, self._outputs, self._last = [], [], [], []
@@ -156,7 +160,6 @@ class Runner:
 
     def time(self, config: Message, calls: int, is_candidate: bool) -> Message:
         """One call, at random, gets the judge's inputs. The others get them varied."""
-        self._stopwatch = self._stopwatch or Stopwatch(self._device.type, self._device.cache_bytes)
         chosen = random.SystemRandom().randrange(calls)
         result, has_run, is_chosen = None, False, False
 
@@ -181,6 +184,31 @@ class Runner:
         before(None)
         wait_for(self._device.type)
         return timing.model_dump()
+
+    def profile(self, config: Message) -> Message:
+        """With cold caches, like a timed call."""
+        on_gpu = self._device.type == "cuda"
+        self._last = []
+        for _ in range(PROFILER_ATTEMPTS if on_gpu else 1):  # it loses records now and then
+            self._take_inputs()
+            self._stopwatch.evict()
+            wait_for(self._device.type)
+            profile = Recording(lambda: self._call(config), on_gpu).profile()
+            if profile and profile.kernels:
+                return profile.model_dump()
+        return {}
+
+    def counted_call(self, config: Message) -> Message:
+        """For Nsight Compute. It saves all memory between replays, so the arena goes first."""
+        self._take_inputs()
+        inputs = self._inputs
+        self.detach()
+        self._inputs = inputs
+        with torch.cuda.profiler.profile():
+            spin(0)  # marks where a call starts in the report
+            self._call(config)
+            wait_for(self._device.type)
+        return self.detach()
 
     def capture(self, config: Message) -> Message:
         self._graph = torch.cuda.CUDAGraph()
@@ -213,6 +241,10 @@ class Runner:
         self._settings.check()
         self._earlier.add(self._own(self._last), self._inputs)
         return {}
+
+    @cached_property
+    def _stopwatch(self) -> Stopwatch:
+        return Stopwatch(self._device.type, self._device.cache_bytes)
 
     def _call(self, config: Message) -> Any:
         return conformed(self._run(*self._inputs, **config), self._binding.contiguous)
@@ -250,7 +282,10 @@ def preload() -> None:
 
 
 def main(channel: Channel) -> None:
-    runner = Runner(channel)
+    serve(Runner(channel), channel)
+
+
+def serve(runner: Runner, channel: Channel) -> None:
     while True:
         message = channel.receive()
         name = message.pop("do")
@@ -263,7 +298,7 @@ def main(channel: Channel) -> None:
 
 
 if __name__ == "__main__":
-    # Under compute-sanitizer, whose report must not be crowded out of the output's end.
+    # Under a tool, whose report must not be crowded out of the output's end.
     os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stderr.fileno())
     sys.stdout = sys.stderr
     with suppress(ChannelClosed):

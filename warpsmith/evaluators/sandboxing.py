@@ -52,6 +52,7 @@ def kernel_policy(device_type: DeviceType, cache: Path | None = None) -> Policy:
         # Threads that spin after their work would slow whichever process is timed next.
         "OMP_WAIT_POLICY": "PASSIVE",
         "OPENBLAS_NUM_THREADS": "1",
+        # Inductor's own pool stays off. On a GPU the baseline has precompilers in its place.
         "TORCHINDUCTOR_COMPILE_THREADS": "1",
         # These would be built in the scratch folder, at 10 s each time, and then thrown away.
         "TORCHINDUCTOR_CPP_CACHE_PRECOMPILE_HEADERS": "0",
@@ -62,7 +63,7 @@ def kernel_policy(device_type: DeviceType, cache: Path | None = None) -> Policy:
     # A compiler reads its headers and helpers from beside the folder that it is in.
     toolkits = [compiler.resolve().parent.parent for compiler in compilers]
     return Policy(
-        module="warpsmith.evaluators.runner",
+        module=f"warpsmith.evaluators.{'baseline_runner' if cache else 'runner'}",
         packages=("torch", "triton", "numpy", "pydantic"),
         readable=(*toolkits, *programs, *libraries),
         writable=(cache,) if cache else (),

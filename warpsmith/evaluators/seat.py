@@ -8,7 +8,8 @@ from warpsmith.evaluators.session import Session
 from warpsmith.kernels.candidate import Candidate
 from warpsmith.sandbox.sandbox import Sandbox
 
-KEPT_BUILDS = 8
+KEPT_CANDIDATES = 8
+KEPT_CHARACTERS = 32 << 20  # of one candidate's builds
 
 
 class Seat:
@@ -16,7 +17,7 @@ class Seat:
         self._device = device
         self._sandbox = sandbox
         self._session: Session | None = None
-        self._builds: dict[str, str] = {}
+        self._builds: dict[str, list[str]] = {}
 
     @property
     def is_taken(self) -> bool:
@@ -37,27 +38,28 @@ class Seat:
         self, candidate: Candidate, seconds: float, problem: Problem | None = None, builds: str = ""
     ) -> Session:
         """The candidate's session, which is kept if it already sits here."""
+        self._keep(candidate, builds)
         session = self._session
         if session and session.alive and session.candidate.source == candidate.source:
             session.allow(seconds)
-            session.take_builds(builds)
+            session.take_builds([builds])
             return session
         self.vacate()
         self.wait_until_loaded()
         self._session = session = Session(self._sandbox.spawn(), self._device, candidate)
         session.allow(seconds)
-        session.take_builds(self._builds.get(candidate.digest, ""))
-        session.take_builds(builds)
+        session.take_builds([*self.builds_of(candidate), builds])
         session.load(problem)
         return session
 
     def keep_builds(self) -> None:
         """Spares the seated candidate's next process the compiling that this one did."""
-        if self._session and self._session.alive:
-            digest = self._session.candidate.digest
-            self._builds.pop(digest, None)
-            self._builds[digest] = self._session.builds()
-            self._builds = dict(list(self._builds.items())[-KEPT_BUILDS:])
+        if self._session:
+            self._keep(self._session.candidate, self._session.builds())
+
+    def builds_of(self, candidate: Candidate) -> list[str]:
+        """The newest first."""
+        return self._builds.get(candidate.digest, [])
 
     def vacate(self) -> None:
         session, self._session = self._session, None
@@ -67,3 +69,10 @@ class Seat:
     def close(self) -> None:
         self._sandbox.close()
         self.vacate()
+
+    def _keep(self, candidate: Candidate, pack: str) -> None:
+        packs = self._builds.pop(candidate.digest, [])
+        if pack and pack not in packs and sum(map(len, packs)) < KEPT_CHARACTERS:
+            packs = [pack, *packs]
+        self._builds[candidate.digest] = packs
+        self._builds = dict(list(self._builds.items())[-KEPT_CANDIDATES:])

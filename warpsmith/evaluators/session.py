@@ -18,6 +18,8 @@ from warpsmith.evaluators.device import Device
 from warpsmith.evaluators.evaluation import Failure, Timing, Verdict, during
 from warpsmith.evaluators.memory import same_bits, wait_for
 from warpsmith.evaluators.placing import POISON
+from warpsmith.evaluators.profile import Profile
+from warpsmith.evaluators.taming import tamed_profile, tamed_text
 from warpsmith.kernels.candidate import Candidate, Config
 from warpsmith.sandbox.channel import Message
 from warpsmith.sandbox.sandbox import Child, ChildEnded
@@ -26,7 +28,6 @@ T = TypeVar("T")
 
 SMALLEST_ARENA = 32 << 20
 START_SECONDS = 120
-MAX_REASON_CHARACTERS = 2400
 
 _VERDICT_BY_CAUSE = {
     "time": Verdict.TIMEOUT,
@@ -59,7 +60,7 @@ class Session:
         self.is_exportable = True
         self._device = device
         self._child = child
-        self._builds = ""
+        self._builds: set[str] = set()
         self._is_holding = False
         self._is_candidate = candidate.origin != "baseline"  # what the reference does is allowed
         self._arena: Arena | None = None
@@ -81,10 +82,12 @@ class Session:
         """Sets how long the candidate may take from now on. The judge's own work is not counted."""
         self._allowed = self._seconds_left = seconds
 
-    def take_builds(self, builds: str) -> None:
-        if builds and builds != self._builds:
-            self._ask("take_builds", builds=builds)
-            self._builds = builds
+    def take_builds(self, packs: Sequence[str]) -> None:
+        """Of two that hold the same file, the first counts."""
+        for pack in packs:
+            if pack and pack not in self._builds:
+                self._ask("take_builds", builds=pack)
+                self._builds.add(pack)
 
     def load(self, problem: Problem | None) -> None:
         reply = self._ask(
@@ -94,7 +97,10 @@ class Session:
         self.is_exportable = reply.get("is_module") is not True
 
     def builds(self) -> str:
-        return str(self._ask("builds").get("builds", ""))
+        """What it has compiled since it was last asked."""
+        pack = str(self.ask_aside("builds").get("builds", ""))
+        self._builds.add(pack)
+        return pack
 
     def languages(self) -> tuple[Language, ...]:
         return _parsed(_LANGUAGES, self._ask("languages").get("languages"))
@@ -148,6 +154,31 @@ class Session:
         with self.holding(case):
             self.verify(case, config)
             return _parsed(_CONDUCT, self._ask_about(case, "observe", config=config))
+
+    def profile(self, config: Config) -> Profile:
+        """Of the case that it is holding, and has already run."""
+        return tamed_profile(self.ask_aside("profile", config=config))
+
+    def count(self, case: Case, config: Config) -> None:
+        """One call for Nsight Compute, after one that compiles."""
+        with self.holding(case):
+            self.verify(case, config)
+            self._fill(case.inputs)
+            self._ask_about(case, "counted_call", config=config)
+            self._release_arena()
+
+    def ask_aside(self, action: str, **arguments: Any) -> Message:
+        """Outside any verdict and the candidate's time. A failure only ends the session."""
+        if not self.alive:
+            return {}
+        left, self._seconds_left = self._seconds_left, self._allowed
+        try:
+            return self._ask(action, **arguments)
+        except Failure:
+            self.close()  # its CUDA context may be ruined
+            return {}
+        finally:
+            self._seconds_left = left
 
     def frozen(self) -> AbstractContextManager[None]:
         return self._child.frozen()
@@ -246,13 +277,13 @@ class Session:
                 reason = f"it took over {self._allowed:g} s, the limit that --timeout sets"
             if ended.output.strip():
                 reason += f". Its last output:\n{ended.output.strip()}"
-            raise Failure(_VERDICT_BY_CAUSE[ended.cause], _tamed(reason)) from None
+            raise Failure(_VERDICT_BY_CAUSE[ended.cause], tamed_text(reason)) from None
         self._seconds_left -= time.monotonic() - start
         if "verdict" not in reply:
             return reply
         if reply["verdict"] not in _REPORTABLE:
             raise Failure(Verdict.REJECTED, _FORGED)
-        raise Failure(Verdict(reply["verdict"]), _tamed(str(reply.get("reason"))))
+        raise Failure(Verdict(reply["verdict"]), tamed_text(str(reply.get("reason"))))
 
 
 def _parsed(kind: TypeAdapter[T], reply: object) -> T:
@@ -260,11 +291,3 @@ def _parsed(kind: TypeAdapter[T], reply: object) -> T:
         return kind.validate_python(reply)
     except ValidationError:
         raise Failure(Verdict.REJECTED, _FORGED) from None
-
-
-def _tamed(text: str) -> str:
-    """Short, and free of what could steer a terminal or upset a database."""
-    if len(text) > MAX_REASON_CHARACTERS:
-        half = MAX_REASON_CHARACTERS // 2
-        text = f"{text[:half]}\n[...]\n{text[-half:]}"
-    return "".join(c if c.isprintable() or c == "\n" else " " for c in text)

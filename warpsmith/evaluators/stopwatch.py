@@ -13,6 +13,7 @@ from warpsmith.evaluators.evaluation import Timing
 from warpsmith.evaluators.memory import wait_for
 from warpsmith.evaluators.trace import ProfilerFailed, spin, traced
 
+CALLS = 11  # behind a time that ranks candidates
 CACHE_MULTIPLE = {"cpu": 2, "cuda": 4}  # replacement is not strictly least-recently-used
 MAX_EVICTION_BYTES = 512 << 20
 SHORTEST_GATE_MICROSECONDS = 1000
@@ -52,14 +53,14 @@ class Stopwatch:
             time=median(counted), mean=fmean(counted), device=median(spans), wall=median(walls)
         )
 
-    def _evict(self) -> None:
+    def evict(self) -> None:
         if self._on_gpu:
             unpin_cache_lines()
         self._filler.sum()  # reading leaves no dirty lines for the timed call to write back
 
     def _wall(self, function: Callable[[], object], before: Before, number: int | None) -> float:
         before(number)
-        self._evict()
+        self.evict()
         wait_for(self._device_type)
         start = time.perf_counter_ns()
         function()
@@ -83,7 +84,7 @@ class Stopwatch:
             for number in numbers:
                 with torch.cuda.stream(self._stream):
                     before(number)
-                    self._evict()
+                    self.evict()
                     spin(min(max(2 * wall, SHORTEST_GATE_MICROSECONDS), LONGEST_GATE_MICROSECONDS))
                 torch.cuda.current_stream().wait_stream(self._stream)
                 function()

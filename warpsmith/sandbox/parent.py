@@ -21,7 +21,6 @@ import psutil
 from warpsmith.sandbox.channel import Channel, ChannelClosed, Message
 from warpsmith.sandbox.landlock import confine
 
-OUTPUT_TAIL_BYTES = 2000
 _SET_PDEATHSIG, _SET_DUMPABLE, _SET_CHILD_SUBREAPER = 1, 4, 36
 _prctl = ctypes.CDLL(None).prctl
 
@@ -129,8 +128,8 @@ class Parent:
             with suppress(ChildProcessError):
                 while os.waitpid(-1, os.WNOHANG)[0]:
                     pass
-        size = os.fstat(self._output).st_size
-        tail = os.pread(self._output, OUTPUT_TAIL_BYTES, max(0, size - OUTPUT_TAIL_BYTES))
+        size, kept = os.fstat(self._output).st_size, self._settings["output_bytes"]
+        tail = os.pread(self._output, kept, max(0, size - kept))
         os.close(self._output)
         for folder in self._settings["scratch"]:
             _empty(Path(folder))

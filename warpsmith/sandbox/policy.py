@@ -43,6 +43,8 @@ class Policy:
     memory_bytes: int = field(default_factory=_half_of_memory)
     disk_bytes: int = 4 << 30
     processes: int = 256
+    output_bytes: int = 2000
+    """How much is kept of the end of what a child prints."""
 
     def import_path(self) -> list[Path]:
         """The folders that hold the packages, in this interpreter's order of search."""

@@ -18,7 +18,7 @@ from warpsmith.sandbox.policy import Policy
 
 PARENT_PATIENCE_SECONDS = 300  # importing torch from a cold network disk can take minutes
 WATCH_SECONDS = 0.2  # a child cannot fill more than about a gigabyte between two looks
-EXIT_GRACE_SECONDS, FINISH_SECONDS = 1.0, 10.0
+EXIT_GRACE_SECONDS, FINISH_SECONDS = 1.0, 20.0
 
 Cause = Literal["time", "memory", "processes", "disk", "exit", "garbled"]
 
@@ -50,6 +50,7 @@ class Sandbox:
                     "scratch": launch.scratch,
                     "confine": launch.confine,
                     "disk_bytes": policy.disk_bytes,
+                    "output_bytes": policy.output_bytes,
                 }
             )
             self._resources = stack.pop_all()

@@ -1,0 +1,75 @@
+"""One of NVIDIA's tools in a sandbox of its own, with a runner under it."""
+
+import shlex
+from collections.abc import Callable, Sequence
+from contextlib import closing
+from dataclasses import dataclass, replace
+
+from warpsmith.errors import InfraError, NoSandbox
+from warpsmith.evaluators.device import Device
+from warpsmith.evaluators.evaluation import Entry, Failure, Task
+from warpsmith.evaluators.session import Session
+from warpsmith.evaluators.tooled import COMMAND_VARIABLE
+from warpsmith.sandbox.policy import Policy
+from warpsmith.sandbox.sandbox import Child, Sandbox
+
+START_SECONDS = 45
+SLOWDOWN = 4  # of the time limit; most of a candidate's time is not in its kernels
+
+
+@dataclass(frozen=True)
+class Outcome:
+    failure: Failure | None
+    output: str
+    """The end of what the tool printed. A process that died has left it in `failure`."""
+
+
+class Tool:
+    def __init__(self, device: Device, policy: Policy, command: Sequence[str]) -> None:
+        self.obstacle = ""
+        """Why this machine cannot run it. Once this is set, nothing more is started."""
+        self._device = device
+        self._policy = replace(
+            policy,
+            module="warpsmith.evaluators.tooled",
+            environment={**policy.environment, COMMAND_VARIABLE: shlex.join(command)},
+        )
+        self._sandbox: Sandbox | None = None
+        self._ready: Child | None = None
+
+    def get_ready(self) -> None:
+        """Starts a process that imports torch in the background."""
+        if not (self.obstacle or self._ready):
+            try:
+                self._sandbox = self._sandbox or Sandbox(self._policy)
+                self._ready = self._sandbox.spawn()
+            except NoSandbox as error:
+                self.obstacle = str(error)
+
+    def run(
+        self, task: Task, entry: Entry, builds: Sequence[str], work: Callable[[Session], object]
+    ) -> Outcome | None:
+        """Loads the candidate and does the work. Gives nothing if there is an obstacle."""
+        self.get_ready()
+        child, self._ready = self._ready, None
+        if child is None:
+            return None
+        try:
+            session = Session(child, self._device, entry.candidate, START_SECONDS)
+        except InfraError:
+            child.close()
+            self.obstacle = "it does not start in this sandbox"  # as under gVisor
+            return None
+        with closing(session):
+            try:
+                session.allow(SLOWDOWN * task.timeout)
+                session.take_builds(builds)
+                session.load(task.problem_for(entry.candidate))
+                work(session)
+            except Failure as failure:
+                return Outcome(failure, child.finish())
+            return Outcome(None, child.finish())
+
+    def close(self) -> None:
+        if self._sandbox:
+            self._sandbox.close()
