@@ -9,7 +9,7 @@ from contextlib import closing
 import pytest
 
 from warpsmith.evaluators.builders import Builders
-from warpsmith.evaluators.builds import pack_builds, unpack_builds
+from warpsmith.evaluators.builds import Builds
 from warpsmith.evaluators.evaluation import Entry, Task
 from warpsmith.evaluators.machine import describe_device
 from warpsmith.evaluators.order import Order
@@ -118,8 +118,18 @@ def test_builds_keep_their_times_and_move_to_another_home(tmp_path, monkeypatch)
     (first / index).write_text(f"{first}/.triton/cache/key/kernel.cubin")
     os.utime(first / index, ns=(1_700_000_000_123_456_789,) * 2)
     monkeypatch.setenv("HOME", str(first))
-    builds = pack_builds()
+    builds = Builds().pack()
     monkeypatch.setenv("HOME", str(second))
-    unpack_builds(builds)
+    Builds().unpack(builds)
     assert (second / index).read_text() == f"{second}/.triton/cache/key/kernel.cubin"
     assert (second / index).stat().st_mtime_ns == (first / index).stat().st_mtime_ns
+
+
+def test_a_pack_holds_only_what_is_new(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    (tmp_path / ".triton").mkdir()
+    builds = Builds()
+    for name in ("first.cubin", "second.cubin"):
+        (tmp_path / ".triton" / name).touch()
+        assert cubins(builds.pack()) == 1
+    assert builds.pack() == ""

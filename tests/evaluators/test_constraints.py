@@ -98,7 +98,7 @@ def test_the_objective_chooses_the_time_that_counts(examine, objective):
 
 def test_the_baseline_can_use_the_precision_that_is_allowed(evaluator, context_file):
     path = context_file("return x @ x.T", more="constraints=Constraints(precision='bfloat16')")
-    [baseline] = evaluator.baseline(Task.of(read_target(path), "cpu", 60))
+    [baseline] = evaluator.baseline(Task.of(read_target(path), "cpu", 60)).baselines
     assert baseline.compiled
     assert not baseline.note
 

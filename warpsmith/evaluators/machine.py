@@ -3,6 +3,7 @@
 import platform
 from importlib.metadata import version
 from pathlib import Path
+from typing import Any
 
 import psutil
 import torch
@@ -52,7 +53,7 @@ def describe_device(device_type: DeviceType, index: int = 0) -> Device:
             languages=("cpp",),
             versions=versions,
         )
-    gpu = torch.cuda.get_device_properties(index)
+    gpu: Any = torch.cuda.get_device_properties(index)  # its stub lacks the shared memory
     return Device(
         type="cuda",
         kind=gpu.name,

@@ -32,7 +32,7 @@ _OPTIONS = (
 _ENVIRONMENT = {"NV_COMPUTE_PROFILER_DISABLE_STOCK_FILE_DEPLOYMENT": "1"}
 _ERROR = re.compile(r"==ERROR== *(.+)")
 _OBSTACLES = {
-    "ERR_NVGPUCTRPERM": "the driver lets only administrators read them",
+    "ERR_NVGPUCTRPERM": "the driver lets only administrators read counters",
     "Failed to initialize the profiler": "Nsight Compute does not work with this driver",
     "not compatible with the installed driver": "Nsight Compute does not work with this driver",
     "Profiling is not supported": "Nsight Compute does not support this GPU",
@@ -58,7 +58,7 @@ class Nsight(Tool):
         wanted = ",".join(metrics(device.capability))
         super().__init__(device, policy, [str(program), *_OPTIONS, "--metrics", wanted])
         if device.type != "cuda":
-            self.obstacle = "only a GPU has them"
+            self.obstacle = "only a GPU has counters"
         elif not program:
             self.obstacle = "Nsight Compute is not installed"
 
@@ -72,6 +72,7 @@ class Nsight(Tool):
                 session.count(case, entry.config or {})
 
         if not (outcome := self.run(exam.task, entry, builds, call)):
+            self.obstacle = f"Nsight Compute cannot run: {self.obstacle}"
             raise NoCounters(self.obstacle)
         calls = read_report(outcome.output)
         counted = tuple(map(with_counters, profiles, [*calls, *[()] * len(profiles)]))
@@ -91,4 +92,5 @@ def find_ncu() -> Path | None:
     nvcc = optional_nvcc()
     beside = [Path(nvcc).with_name("ncu")] if nvcc else []
     places = [*beside, "ncu", *sorted(_INSTALLATIONS.glob("*/ncu"), reverse=True)]
-    return next((Path(found).resolve() for found in map(shutil.which, places) if found), None)
+    found = (shutil.which(str(place)) for place in places)
+    return next((Path(each).resolve() for each in found if each), None)

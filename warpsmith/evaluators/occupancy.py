@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 
@@ -22,7 +23,7 @@ class Multiprocessor:
 
     @classmethod
     def at_hand(cls) -> "Multiprocessor":
-        gpu = torch.cuda.get_device_properties(0)
+        gpu: Any = torch.cuda.get_device_properties(0)  # its stub lacks the registers
         return cls(
             (gpu.major, gpu.minor),
             gpu.max_threads_per_multi_processor,

@@ -60,7 +60,7 @@ class Precompilers:
             compile_here(kernel)
 
         _set_triton_ptxas_path()  # its version is in the cache's keys, so it must not change later
-        CachingAutotuner._precompile_worker = compile_ahead  # type: ignore[method-assign,assignment]
+        CachingAutotuner._precompile_worker = compile_ahead  # type: ignore[method-assign]
         # The setting keeps Inductor's own pool off. The variable gives each choice a thread.
         config.compile_threads = 1
         os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = str(self._count)
