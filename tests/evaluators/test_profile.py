@@ -29,15 +29,26 @@ def run(x):
 """
 
 
+def event(category, name, start, length, facts):
+    return {
+        "ph": "X",
+        "cat": category,
+        "name": name,
+        "tid": 1,
+        "ts": start,
+        "dur": length,
+        "args": facts,
+    }
+
+
 def op(name, link, start, length):
-    facts = {"External id": link}
-    return dict(ph="X", cat="cpu_op", name=name, tid=1, ts=start, dur=length, args=facts)
+    return event("cpu_op", name, start, length, {"External id": link})
 
 
 def launch(name, link, start, length):
     facts = {"grid": [4, 2, 1], "block": [128, 1, 1], "registers per thread": 128}
     facts |= {"shared memory": 0, **({"External id": link} if link else {})}
-    return dict(ph="X", cat="kernel", name=name, tid=7, ts=start, dur=length, args=facts)
+    return event("kernel", name, start, length, facts)
 
 
 def examine(evaluator, path, source):
@@ -46,8 +57,7 @@ def examine(evaluator, path, source):
 
 
 def softmax_task():
-    context = read_target("softmax")
-    return Task.of(context, "cpu", 120)
+    return Task.of(read_target("softmax"), "cpu", 120)
 
 
 def test_a_kernel_belongs_to_the_outermost_op_that_launched_it():

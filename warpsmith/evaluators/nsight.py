@@ -1,6 +1,5 @@
 """Runs a candidate under Nsight Compute, which reads the GPU's own counters."""
 
-import re
 import shutil
 from collections.abc import Sequence
 from dataclasses import replace
@@ -13,11 +12,10 @@ from warpsmith.evaluators.exam import Exam
 from warpsmith.evaluators.profile import Profile
 from warpsmith.evaluators.sandboxing import kernel_policy, optional_nvcc
 from warpsmith.evaluators.session import Session
-from warpsmith.evaluators.tool import Tool
+from warpsmith.evaluators.tool import COMPLAINT, Tool
 
 MAX_LAUNCHES = 64  # over all workloads; each is replayed about ten times
 ROW_BYTES = 8 << 10  # the mangled name of a CUTLASS kernel takes a few thousand
-MAX_ERROR_CHARACTERS = 160
 
 _INSTALLATIONS = Path("/opt/nvidia/nsight-compute")  # the toolkit's ncu is a script that looks here
 _OPTIONS = (
@@ -30,7 +28,6 @@ _OPTIONS = (
     "--csv",
 )
 _ENVIRONMENT = {"NV_COMPUTE_PROFILER_DISABLE_STOCK_FILE_DEPLOYMENT": "1"}
-_ERROR = re.compile(r"==ERROR== *(.+)")
 _OBSTACLES = {
     "ERR_NVGPUCTRPERM": "the driver lets only administrators read counters",
     "Failed to initialize the profiler": "Nsight Compute does not work with this driver",
@@ -79,8 +76,8 @@ class Nsight(Tool):
         if any(kernel.counters for profile in counted for kernel in profile.kernels):
             return counted
         reason = outcome.failure.reason if outcome.failure else ""
-        errors = _ERROR.findall(f"{outcome.output}\n{reason}")
-        cause = "".join(filter(str.isprintable, [*errors, reason][0]))[:MAX_ERROR_CHARACTERS]
+        errors = COMPLAINT.findall(f"{outcome.output}\n{reason}")
+        cause = errors[0] if errors else reason
         known = (text for sign, text in _OBSTACLES.items() if sign in " ".join(errors))
         self.obstacle = next(known, "")
         if not (self.obstacle or calls or outcome.failure):  # not even the runner's own kernel

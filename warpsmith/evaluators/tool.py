@@ -1,5 +1,6 @@
 """One of NVIDIA's tools in a sandbox of its own, with a runner under it."""
 
+import re
 import shlex
 from collections.abc import Callable, Sequence
 from contextlib import closing
@@ -15,6 +16,7 @@ from warpsmith.sandbox.sandbox import Child, Sandbox
 
 START_SECONDS = 45
 SLOWDOWN = 4  # of the time limit; most of a candidate's time is not in its kernels
+COMPLAINT = re.compile(r"==ERROR== *([ -~]{1,160})")
 
 
 @dataclass(frozen=True)
@@ -56,9 +58,11 @@ class Tool:
             return None
         try:
             session = Session(child, self._device, entry.candidate, START_SECONDS)
-        except InfraError:
+        except InfraError as error:
             child.close()
             self.obstacle = "it does not start in this sandbox"  # as under gVisor
+            if complaints := COMPLAINT.findall(str(error)):
+                self.obstacle += f" ({complaints[0]})"
             return None
         with closing(session):
             try:
