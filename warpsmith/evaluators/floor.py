@@ -66,7 +66,7 @@ class Floor:
         def rate(dtype: torch.dtype, tf32: bool = False) -> float:
             x = torch.randn(side, side, device=device.type, dtype=dtype)
             matmul = torch.backends.cuda.matmul
-            before, matmul.allow_tf32 = matmul.allow_tf32, tf32
+            before, matmul.allow_tf32 = matmul.fp32_precision == "tf32", tf32
             try:
                 return 2 * side**3 / stopwatch.time(partial(torch.mm, x, x), CALLS).device
             finally:
