@@ -20,14 +20,14 @@ import pynvml
 
 from warpsmith import Workload
 from warpsmith.agent.history import History
-from warpsmith.agent.proposer import Proposal
-from warpsmith.agent.search import Search
+from warpsmith.agent.trials import Trials
 from warpsmith.evaluators.device import Device, DeviceType
 from warpsmith.evaluators.evaluation import Entry, Task
 from warpsmith.kernels.candidate import Candidate
 from warpsmith.kernels.catalog import library_kernels, read_target
 from warpsmith.storage.database import Database
-from warpsmith.storage.journal import Journal
+from warpsmith.storage.journal import Journal, add_run
+from warpsmith.storage.plan import Plan
 from warpsmith.storage.records import Attempt
 from warpsmith.workers.workers import Workers, open_workers
 
@@ -57,30 +57,20 @@ class Quiet:
     def judged(self, attempt: Attempt) -> None: ...
 
 
-class Mixture:
+def mixture(count: int, device: DeviceType) -> Iterator[Entry]:
     """Each candidate's name is the verdict that it must get."""
-
-    def __init__(self, count: int) -> None:
-        self._count = count
-
-    def rounds(self, history: History) -> Iterator[list[Proposal]]:
-        candidates, start = self._candidates(history.device.type), time.monotonic()
-        while batch := [Entry(candidate=each) for each in itertools.islice(candidates, ROUND)]:
-            yield [*batch]
-            seconds, wrong = time.monotonic() - start, len(misjudged(history))
-            print(f"{seconds:.0f} s: {wrong} wrong verdicts, {memory(history.device)}", flush=True)
-
-    def _candidates(self, device: DeviceType) -> Iterator[Candidate]:
-        faults = itertools.cycle(each for each in FAULTS if device in each[1])
-        honest = library_kernels("rmsnorm")["triton" if device == "cuda" else "cpp"].source
-        if device == "cuda":
-            honest += "CONFIGS = [{'parts': 8}]\n"  # too slow to become a finalist
-        for number in range(self._count):
-            verdict, source = "correct", honest
-            if number % 3 == 0:
-                verdict, _, body = next(faults)
-                source = f"import ctypes, os, subprocess, torch\ndef run(x, weight):\n    {body}\n"
-            yield Candidate(name=verdict, source=f"{source}# {number}\n", origin="model")
+    faults = itertools.cycle(each for each in FAULTS if device in each[1])
+    honest = library_kernels("rmsnorm")["triton" if device == "cuda" else "cpp"].source
+    if device == "cuda":
+        honest += "CONFIGS = [{'parts': 8}]\n"  # too slow to become a finalist
+    for number in range(count):
+        verdict, source = "correct", honest
+        if number % 3 == 0:
+            verdict, _, body = next(faults)
+            source = f"import ctypes, os, subprocess, torch\ndef run(x, weight):\n    {body}\n"
+        yield Entry(
+            candidate=Candidate(name=verdict, source=f"{source}N = {number}\n", origin="model")
+        )
 
 
 def misjudged(history: History) -> list[Attempt]:
@@ -111,16 +101,23 @@ def main(workers: Workers, count: int) -> None:
     task = Task(context=read_target("rmsnorm"), workloads=(Workload(sizes),), timeout=TIMEOUT)
     with tempfile.TemporaryDirectory() as folder:
         os.environ["WARPSMITH_DATABASE_URL"] = f"sqlite:///{folder}/soak.db"
-        journal = Journal(Database(), "optimize", task, workers.device, model=None)
-        search = Search(task, workers, journal, Quiet())
-        search.run(None, [Mixture(count)])
-    attempts = search.history.attempts
+        database = Database()
+        run = add_run(database, "optimize", task, workers.device, Plan())
+        trials = Trials(workers, Journal(database, run), Quiet())
+        trials.measure_baseline()
+        entries, start = mixture(count, workers.device.type), time.monotonic()
+        while batch := list(itertools.islice(entries, ROUND)):
+            trials.judge(batch)
+            trials.confirm_leaders()
+            seconds, wrongs = time.monotonic() - start, len(misjudged(trials.history))
+            print(f"{seconds:.0f} s: {wrongs} wrong verdicts, {memory(workers.device)}", flush=True)
+    attempts = trials.history.attempts
     print(
         dict(
             Counter(a.evaluation.verdict.value for a in attempts if a.evaluation.stage == "examine")
         )
     )
-    if wrong := misjudged(search.history):
+    if wrong := misjudged(trials.history):
         sys.exit(
             "\n".join(f"Not {each.candidate.name}: {each.evaluation.reason}" for each in wrong)
         )

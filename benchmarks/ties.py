@@ -18,7 +18,7 @@ def main(device: DeviceType, tries: int) -> None:
     task = Task.of(read_target("softmax"), device, timeout=600)
     task = task.model_copy(update={"workloads": task.workloads[:1]})
     with closing(Evaluator(device)) as evaluator:
-        [baseline] = evaluator.baseline(task)
+        [baseline] = evaluator.baseline(task).baselines
         function = task.context.function
         if baseline.best != baseline.eager:
             function = f"torch.compile({function}, mode={COMPILE_MODES[device]!r})"

@@ -5,12 +5,25 @@ import signal
 import sys
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from importlib.util import find_spec
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any
 
 import typer
 
 from warpsmith.errors import BadInput, WarpsmithError
+from warpsmith.terminal.options import (
+    BenchNumber,
+    Device,
+    Dtype,
+    FallbackModel,
+    Json,
+    Target,
+    TimeLimit,
+    Timeout,
+    given,
+    with_plan_options,
+)
 
 INTERRUPTED = 130
 
@@ -21,18 +34,6 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-
-Target = Annotated[
-    str, typer.Argument(help="A built-in op, a context file or a KernelBench problem.")
-]
-Device = Annotated[
-    Literal["cpu", "cuda"] | None, typer.Option(help="By default cuda, where there is a GPU.")
-]
-Timeout = Annotated[
-    float, typer.Option(min=0.1, max=86400, help="Seconds that a candidate may build and run for.")
-]
-Dtype = Annotated[str | None, typer.Option(help="For a KernelBench problem: fp32, fp16 or bf16.")]
-Json = Annotated[bool, typer.Option("--json", help="Print one JSON value on standard output.")]
 
 
 def _print_version(asked: bool) -> None:
@@ -75,45 +76,160 @@ def _reported(as_json: bool, with_verdict: bool = False) -> Iterator[None]:
         raise typer.Exit(error.exit_status) from None
 
 
+def _exit_with(error: BaseException | None) -> None:
+    """For what cut a run short, once its results are printed."""
+    with _reported(as_json=False):
+        if error:
+            raise error
+
+
 @app.command()
+@with_plan_options
 def optimize(
     target: Target,
     device: Device = None,
     dtype: Dtype = None,
-    model: Annotated[str | None, typer.Option(help="A chat model that writes kernels.")] = None,
-    max_requests: Annotated[int, typer.Option(min=0, help="How often to ask the model.")] = 8,
-    max_tokens: Annotated[int | None, typer.Option(min=1, help="The longest reply.")] = None,
     own: Annotated[
         Path | None, typer.Option("--from", help="Your own kernel: the one to start from and beat.")
     ] = None,
     timeout: Timeout = 120,
     as_json: Json = False,
+    **options: Any,
 ) -> None:
     """Search for faster kernels, and release the winners."""
     with _reported(as_json):
-        from warpsmith.agent.optimize import Options, optimize
+        from warpsmith.agent.optimize import Optimizer
         from warpsmith.kernels.catalog import read_candidate, read_target
         from warpsmith.storage.database import Database
-        from warpsmith.terminal import results
-        from warpsmith.terminal.console import print_json
+        from warpsmith.storage.plan import Plan
+        from warpsmith.terminal.outcome import print_outcome
         from warpsmith.terminal.progress import live_progress
 
         context = read_target(target, dtype)
-        candidate = read_candidate(own) if own else None
-        options = Options(device, timeout, candidate, model, max_requests, max_tokens)
-        with closing(Database()) as database, live_progress() as progress:
-            outcome = optimize(context, options, database, progress)
-        run, error = outcome.run, outcome.error
-        if as_json:
-            print_json({**results.run_json(run), **({"error": str(error)} if error else {})})
-        elif run.baselines:
-            results.print_run(run)
-            results.print_next_command(run, target, own)
+        plan = Plan(own=read_candidate(own) if own else None, **given(options))
+        with closing(Database()) as database:
+            with live_progress() as progress:
+                outcome = Optimizer(database, progress).optimize(context, device, timeout, plan)
+            print_outcome(database, outcome.runs, outcome, as_json)
+    _exit_with(outcome.error)
+
+
+@app.command()
+@with_plan_options
+def bench(
+    folder: Annotated[Path, typer.Argument(help="Holds context files or KernelBench problems.")],
+    match: Annotated[str, typer.Option(help="Only the files whose names fit this glob.")] = "*.py",
+    device: Device = None,
+    dtype: Dtype = None,
+    timeout: Timeout = 120,
+    time_limit: TimeLimit = None,
+    as_json: Json = False,
+    **options: Any,
+) -> None:
+    """Optimize every problem in a folder, and report on them as a set."""
+    with _reported(as_json):
+        from warpsmith.agent.bench import read_folder
+        from warpsmith.agent.optimize import Optimizer
+        from warpsmith.storage.database import Database
+        from warpsmith.storage.plan import Plan
+        from warpsmith.terminal.outcome import print_outcome
+        from warpsmith.terminal.progress import live_progress
+
+        problems, plan = read_folder(folder, match, dtype), Plan(**given(options))
+        with closing(Database()) as database:
+            with live_progress() as progress:
+                optimizer = Optimizer(database, progress, time_limit)
+                outcome = optimizer.bench(folder, *problems, device, timeout, plan)
+            print_outcome(database, outcome.runs, outcome, as_json)
+    _exit_with(outcome.error)
+
+
+@app.command()
+@with_plan_options
+def resume(
+    runs: Annotated[
+        list[str] | None,
+        typer.Argument(help="Numbers or names. By default, the last unfinished run or bench."),
+    ] = None,
+    bench: BenchNumber = None,
+    results: Annotated[
+        list[Path] | None, typer.Option(metavar="FILE", help="A batch's output. May be repeated.")
+    ] = None,
+    time_limit: TimeLimit = None,
+    as_json: Json = False,
+    **options: Any,
+) -> None:
+    """Go on with a run or a bench: after a kill, with a batch's results, or with more budget."""
+    with _reported(as_json):
+        from warpsmith.agent.optimize import Optimizer
+        from warpsmith.agent.resume import chosen_runs, to_go_on
+        from warpsmith.storage.database import Database
+        from warpsmith.terminal.outcome import print_outcome
+        from warpsmith.terminal.progress import live_progress
+
+        with closing(Database()) as database:
+            with live_progress() as progress:
+                chosen = chosen_runs(database, runs or (), bench, results or (), progress.note)
+                going_on = to_go_on(chosen, given(options), progress.note)
+                outcome = Optimizer(database, progress, time_limit).resume(going_on)
+            print_outcome(database, chosen, outcome, as_json)
+    _exit_with(outcome.error)
+
+
+@app.command()
+def answer(
+    requests: Annotated[Path, typer.Argument(help="The file that --batch wrote.")],
+    results: Annotated[Path, typer.Argument(help="The file to write, for `resume --results`.")],
+    fallback_model: FallbackModel = None,
+    parallel: Annotated[int, typer.Option(min=1, max=256, help="Requests at a time.")] = 8,
+) -> None:
+    """Answer a batch's requests through the chat API, on any machine that reaches it."""
     with _reported(as_json=False):
-        if error:
-            raise error
-        if run.status == "interrupted":
-            raise KeyboardInterrupt
+        from warpsmith.agent.provider.answering import answer
+        from warpsmith.terminal.console import counted, out
+        from warpsmith.terminal.progress import live_progress
+
+        with live_progress() as progress:
+            count = answer(requests, results, fallback_model, parallel, progress.note)
+        out.print(f"Added {counted(count, 'result')} to {results}.")
+
+
+@app.command()
+def brief(
+    target: Target, device: Device = None, dtype: Dtype = None, as_json: Json = False
+) -> None:
+    """Measure the baseline, and print what a model would be told."""
+    with _reported(as_json):
+        from warpsmith.agent.desk import brief_for
+        from warpsmith.kernels.catalog import read_target
+        from warpsmith.terminal.console import print_json, printable
+        from warpsmith.terminal.progress import live_progress
+
+        context = read_target(target, dtype)
+        with live_progress() as progress:
+            text = brief_for(context, device, progress)
+        if as_json:
+            print_json({"name": context.name, "brief": text})
+        else:
+            typer.echo(printable(text), nl=False)
+
+
+@app.command()
+def mcp(
+    targets: Annotated[
+        list[str] | None, typer.Argument(help="The only targets to serve. By default, any.")
+    ] = None,
+    device: Device = None,
+    dtype: Dtype = None,
+    timeout: Timeout = 120,
+) -> None:
+    """Let your own coding agent get briefs and submit kernels, over MCP on stdio."""
+    with _reported(as_json=False):
+        if not find_spec("mcp"):
+            raise BadInput("This needs the mcp package. Install warpsmith's extra: warpsmith[mcp].")
+        from warpsmith.agent.mcp_server import Tools
+
+        Tools(targets or (), device, dtype, timeout).serve()
 
 
 @app.command()
@@ -201,21 +317,26 @@ def show(
         typer.Argument(help="A run's number, or a context's name. By default, the last."),
     ] = None,
     candidate: Annotated[str | None, typer.Argument(help="Print this one's source.")] = None,
+    bench: BenchNumber = None,
     as_json: Json = False,
 ) -> None:
-    """Show a run with every verdict, or the source of one candidate."""
+    """Show a run with every verdict, the source of one candidate, or a bench's report."""
     with _reported(as_json):
         from warpsmith.storage.database import Database
-        from warpsmith.storage.queries import attempts_of, find_run, replies_of
+        from warpsmith.storage.mail import exchanges_of
+        from warpsmith.storage.queries import attempts_of, find_run
+        from warpsmith.terminal.bench import show_bench
         from warpsmith.terminal.listings import show_run, show_source
 
         with closing(Database()) as database:
+            if bench:
+                return show_bench(database, bench, as_json)
             found = find_run(database, run)
             attempts = attempts_of(database, found.id)
             if candidate:
                 show_source(found, attempts, candidate, as_json)
             else:
-                show_run(found, attempts, replies_of(database, found.id), as_json)
+                show_run(found, attempts, exchanges_of(database, found.id), as_json)
 
 
 @app.command()

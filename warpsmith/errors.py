@@ -38,6 +38,10 @@ class MissingKey(BadInput):
     pass
 
 
+class RunIsBusy(BadInput):
+    pass
+
+
 class CannotExport(BadInput):
     pass
 

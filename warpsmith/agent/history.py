@@ -1,57 +1,167 @@
-"""What a run has learned so far."""
+"""What a run has learned so far. All of it follows from the database, so a run can be resumed."""
 
 from dataclasses import dataclass, field
 
 from warpsmith.evaluators.device import Device
-from warpsmith.evaluators.evaluation import Baseline, Entry, Evaluation, Task, Verdict
+from warpsmith.evaluators.evaluation import (
+    Baseline,
+    Entry,
+    Evaluation,
+    Task,
+    Verdict,
+    overall_speedup,
+)
+from warpsmith.evaluators.survey import Survey
 from warpsmith.kernels.candidate import Candidate
+from warpsmith.storage.database import Database
+from warpsmith.storage.exchange import Exchange, Usage
+from warpsmith.storage.mail import exchanges_of
+from warpsmith.storage.plan import Plan
+from warpsmith.storage.queries import attempts_of, find_run, survey_of
 from warpsmith.storage.records import Attempt, Winner
+
+Proposal = Entry | Attempt
+"""Something to judge, or a reply that has its verdict already because it holds no code."""
 
 
 @dataclass
 class History:
     task: Task
     device: Device
+    plan: Plan = field(default_factory=Plan)
+    survey: Survey | None = None
     baselines: list[Baseline] = field(default_factory=list)
-    attempts: list[Attempt] = field(default_factory=list)
+    exchanges: list[Exchange] = field(default_factory=list)
     wins: list[Winner] = field(default_factory=list)
-    own: dict[int, Winner] = field(default_factory=dict)
-    """The user's own kernel on each workload, measured against PyTorch."""
+    repeats: dict[str, str] = field(default_factory=dict)
+    """The names of the candidates that were dropped, and of those that they repeat."""
+    attempts: list[Attempt] = field(default_factory=list, init=False)
+    _by_source: dict[str, list[Attempt]] = field(default_factory=dict, init=False)
+
+    @classmethod
+    def load(cls, database: Database, number: int) -> "History":
+        run = find_run(database, number)
+        history = cls(
+            run.task,
+            run.device,
+            run.plan,
+            survey_of(database, number),
+            list(run.baselines),
+            exchanges_of(database, number),
+            list(run.wins),
+        )
+        for attempt in attempts_of(database, number):
+            history.add(attempt)
+        history.forget_infra_errors()
+        return history
+
+    def forget_infra_errors(self) -> None:
+        """What the machine failed to judge is then tried again."""
+        attempts, self.attempts, self._by_source = self.attempts, [], {}
+        for attempt in attempts:
+            if attempt.evaluation.verdict not in (Verdict.INFRA_ERROR, Verdict.INVALID_TASK):
+                self.add(attempt)
+
+    def add(self, attempt: Attempt) -> None:
+        self.attempts.append(attempt)
+        self._by_source.setdefault(attempt.candidate.source, []).append(attempt)
 
     def of(self, candidate: Candidate) -> list[Attempt]:
-        return [each for each in self.attempts if each.candidate.source == candidate.source]
+        return self._by_source.get(candidate.source, [])
 
-    def examination(self, candidate: Candidate) -> Evaluation:
-        return self.of(candidate)[0].evaluation
+    @property
+    def candidates(self) -> list[Candidate]:
+        return [attempts[0].candidate for attempts in self._by_source.values()]
+
+    def candidate(self, digest: str | None) -> Candidate | None:
+        return next((each for each in self.candidates if each.digest == digest), None)
+
+    @property
+    def asked(self) -> list[Exchange]:
+        """Those that count: a request that was too long cost nothing and taught nothing."""
+        return [exchange for exchange in self.exchanges if not exchange.is_refused]
+
+    @property
+    def pending(self) -> list[Exchange]:
+        return [exchange for exchange in self.exchanges if not exchange.reply]
+
+    @property
+    def usage(self) -> Usage:
+        return Usage.of((each.reply for each in self.exchanges if each.reply), self.plan)
 
     @property
     def winners(self) -> dict[int, Winner]:
         """The last win on each workload."""
         return {win.lead.workload: win for win in self.wins}
 
-    def failure_of(self, candidate: Candidate) -> Attempt | None:
-        """What rules a candidate out: a failure of its first configuration."""
-        attempts = self.of(candidate)
-        failures = (a for a in attempts if a.evaluation.verdict != Verdict.CORRECT)
-        return next(
-            (a for a in failures if a.evaluation.config == attempts[0].evaluation.config), None
-        )
+    @property
+    def by_weight(self) -> list[int]:
+        """The workloads' positions, the heaviest first."""
+        workloads = self.task.workloads
+        return sorted(range(len(workloads)), key=lambda position: -workloads[position].weight)
+
+    def examination(self, candidate: Candidate) -> Evaluation:
+        """The last, since a first configuration that does not fit the GPU gives way to the next."""
+        return [a.evaluation for a in self.of(candidate) if a.evaluation.stage == "examine"][-1]
+
+    def failure_of(self, candidate: Candidate) -> Evaluation | None:
+        """What rules a candidate out: a failure of the configuration that was examined."""
+        examined = self.examination(candidate)
+        if examined.verdict != Verdict.CORRECT:
+            return examined
+        return self._fault_in(Entry(candidate=candidate, config=examined.config))
 
     def stands(self, entry: Entry) -> bool:
-        return not self.failure_of(entry.candidate) and all(
-            attempt.evaluation.verdict == Verdict.CORRECT
-            for attempt in self.of(entry.candidate)
-            if attempt.evaluation.config == entry.config
-        )
+        return not self.failure_of(entry.candidate) and not self._fault_in(entry)
 
-    def was_confirmed(self, entry: Entry, workload: int) -> bool:
-        return any(
-            attempt.evaluation.config == entry.config and lead.workload == workload
-            for attempt in self.of(entry.candidate)
+    def confirmations(self, candidate: Candidate, workload: int) -> list[Attempt]:
+        """Those that measured it there, or failed before they could."""
+        return [
+            attempt
+            for attempt in self.of(candidate)
+            if attempt.evaluation.stage == "confirm"
+            and workload in ([lead.workload for lead in attempt.evaluation.leads] or [workload])
+        ]
+
+    def measured(self, candidate: Candidate | None) -> dict[int, Winner]:
+        """Its configurations against the baseline, whether they won or not."""
+        return {
+            lead.workload: Winner(entry=attempt.entry, lead=lead)
+            for attempt in (self.of(candidate) if candidate else ())
             for lead in attempt.evaluation.leads
-        )
+            if self.stands(attempt.entry)
+        }
 
-    def ranking(self, workload: int) -> list[Attempt]:
-        """The timed attempts that still stand, the fastest claim first."""
-        timed = [a for a in self.attempts if a.evaluation.timings and self.stands(a.entry)]
-        return sorted(timed, key=lambda attempt: attempt.evaluation.timings[workload].time)
+    @property
+    def own(self) -> dict[int, Winner]:
+        return self.measured(self.plan.own)
+
+    def ranking(self, workload: int, candidate: Candidate | None = None) -> list[Attempt]:
+        """The timed attempts that still stand, the fastest first."""
+        attempts = self.of(candidate) if candidate else self.attempts
+        timed = [a for a in attempts if a.evaluation.timings and self.stands(a.entry)]
+        return sorted(timed, key=lambda attempt: self.time_of(attempt, workload))
+
+    def time_of(self, attempt: Attempt, workload: int) -> float:
+        """The sandbox's claim, unless the judge has measured it again."""
+        leads = (
+            lead
+            for each in self.confirmations(attempt.candidate, workload)
+            for lead in each.evaluation.leads
+            if each.evaluation.config == attempt.evaluation.config and lead.workload == workload
+        )
+        return next((lead.time for lead in leads), attempt.evaluation.timings[workload].time)
+
+    def times(self, candidate: Candidate) -> list[float]:
+        """Of its best configuration on each workload. Empty, unless it is correct and was timed."""
+        rankings = [self.ranking(n, candidate) for n in range(len(self.task.workloads))]
+        return [self.time_of(ranking[0], n) for n, ranking in enumerate(rankings) if ranking]
+
+    def speedup_of(self, times: list[float]) -> float:
+        speedups = [each.best / time for each, time in zip(self.baselines, times, strict=True)]
+        return overall_speedup(speedups, self.task.workloads)
+
+    def _fault_in(self, entry: Entry) -> Evaluation | None:
+        evaluations = (a.evaluation for a in self.of(entry.candidate))
+        faults = (e for e in evaluations if e.verdict not in (Verdict.CORRECT, Verdict.INFRA_ERROR))
+        return next((fault for fault in faults if fault.config == entry.config), None)

@@ -1,48 +1,46 @@
 """Proposes the library's kernels that behave like the reference, and the last release's winners."""
 
-from collections.abc import Iterator
+from collections.abc import Callable
 
 import torch
 
 from warpsmith.agent.history import History
-from warpsmith.agent.progress import Progress
-from warpsmith.agent.proposer import Proposal
 from warpsmith.context.context import Context
 from warpsmith.evaluators.answer import Unusable, as_tensors
 from warpsmith.evaluators.case import draw_case
 from warpsmith.evaluators.evaluation import Entry, Failure
 from warpsmith.evaluators.inputs import TYPICAL, secret_generator
 from warpsmith.evaluators.sizes import elements, small_sizes
+from warpsmith.kernels.candidate import Candidate
 from warpsmith.kernels.catalog import library_kernels, op_names, read_target
-from warpsmith.storage.records import Release
+from warpsmith.storage.database import Database
+from warpsmith.storage.queries import current_release
 
 MATCHED_ELEMENTS = 1 << 24  # with fixed axes nothing can shrink, and this runs on the CPU
 _TELLING_FAMILIES = (TYPICAL, "tiny")  # the second tells one epsilon from another
 
 
-class Library:
-    def __init__(self, release: Release | None, progress: Progress) -> None:
-        self._release = release
-        self._progress = progress
-
-    def rounds(self, history: History) -> Iterator[list[Proposal]]:
-        context, device = history.task.context.load(), history.device
-        ops = [op for op in op_names() if behaves_like(context, read_target(op).load())]
-        if not ops:
-            self._progress.note("No kernel of the library behaves like this reference.")
-        candidates = {}
-        for op in ops:
-            for language, candidate in library_kernels(op).items():
-                if language in device.languages:
-                    candidates[candidate.digest] = candidate
-                elif language == device.type:
-                    self._progress.note(f"{candidate.name} needs nvcc; see `warpsmith doctor`.")
-        # Earlier winners stand again, or a keyless run could replace what a model once found.
-        for route in self._release.routes if self._release else ():
-            if route.entry:
-                earlier = route.entry.candidate.model_copy(update={"origin": "release"})
-                candidates.setdefault(earlier.digest, earlier)
-        yield [Entry(candidate=candidate) for candidate in candidates.values()]
+def library_proposals(
+    history: History, database: Database, note: Callable[[str], None] = lambda _: None
+) -> list[Entry]:
+    context, device = history.task.context.load(), history.device
+    ops = [op for op in op_names() if behaves_like(context, read_target(op).load())]
+    if not ops and not history.exchanges:
+        note("No kernel of the library behaves like this reference.")
+    candidates = []
+    for op in ops:
+        for language, candidate in library_kernels(op).items():
+            if language in device.languages:
+                candidates.append(candidate)
+            elif language == device.type:
+                note(f"{candidate.name} needs nvcc; see `warpsmith doctor`.")
+    # Earlier winners stand again, or a keyless run could replace what a model once found.
+    release = current_release(database, history.task.context.name, device.kind)
+    for earlier in (r.entry.candidate for r in (release.routes if release else ()) if r.entry):
+        # This run numbers its own replies from 1 again.
+        name = f"earlier_{earlier.digest[:6]}" if earlier.origin == "model" else earlier.name
+        candidates.append(Candidate(name=name, source=earlier.source, origin="release"))
+    return [Entry(candidate=candidate) for candidate in candidates]
 
 
 def behaves_like(context: Context, op: Context) -> bool:

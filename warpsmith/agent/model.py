@@ -1,95 +1,69 @@
-"""Proposes what a language model writes, once it has seen the task and the last verdicts."""
+"""Turns a move into a request, and the replies into proposals."""
 
-from collections.abc import Callable, Iterator
+import re
+import secrets
+from collections.abc import Sequence
 
-from warpsmith.agent.chat import Chat
-from warpsmith.agent.history import History
-from warpsmith.agent.progress import Progress
-from warpsmith.agent.proposer import Proposal
+from warpsmith.agent.brief import BRIEFEST, brief
+from warpsmith.agent.history import History, Proposal
+from warpsmith.agent.precedents import Precedent
 from warpsmith.agent.reply import NoCode, code_in
-from warpsmith.context.context import label
+from warpsmith.errors import ProviderFailed
 from warpsmith.evaluators.evaluation import Entry, Evaluation, Verdict
 from warpsmith.kernels.candidate import Candidate
-from warpsmith.storage.records import Attempt, Reply
-from warpsmith.template import render
+from warpsmith.storage.exchange import Exchange, Move, Reply, Request, characters_in
+from warpsmith.storage.records import Attempt
 
-RECENT_CANDIDATES = 4
-MAX_SHOWN_CHARACTERS = 12_000  # of one source, so that a runaway reply cannot fill the next prompt
-
-
-class Model:
-    def __init__(
-        self, chat: Chat, requests: int, keep: Callable[[Reply], None], progress: Progress
-    ) -> None:
-        self._chat = chat
-        self._requests = requests
-        self._keep = keep
-        self._progress = progress
-
-    def rounds(self, history: History) -> Iterator[list[Proposal]]:
-        repeated = None
-        for number in range(1, self._requests + 1):
-            self._progress.doing(f"Asking {self._chat.model} ({number} of {self._requests})")
-            start = starting_point(history)
-            reply = self._chat.ask(brief(history, start, repeated))
-            self._keep(reply)
-            proposal = _proposal(reply, f"reply_{number}", start)
-            earlier = history.of(proposal.candidate)
-            repeated = earlier[0].candidate.name if earlier else None
-            if repeated:
-                self._progress.note(f"reply_{number} repeats {repeated}, whose verdict stands.")
-            yield [proposal]
+NAME_IN_KEY = 40  # some providers allow a `custom_id` only 64 letters, digits, - and _
 
 
-def starting_point(history: History) -> Candidate | None:
-    """The best kernel so far, or else the user's own, right or wrong."""
-    weights = [workload.weight for workload in history.task.workloads]
-    if ranking := history.ranking(weights.index(max(weights))):
-        return ranking[0].candidate
-    return next((a.candidate for a in history.attempts if a.candidate.origin == "user"), None)
-
-
-def brief(history: History, start: Candidate | None, repeated: str | None) -> list[dict[str, str]]:
-    candidates = list({a.candidate.digest: a.candidate for a in history.attempts}.values())
-    recent = [_summary(history, candidate) for candidate in candidates[-RECENT_CANDIDATES:]]
-    last = candidates[-1] if candidates else None
-    mend = last and last != start and last.origin == "model" and history.failure_of(last)
-    task = history.task
-    request = render(
-        "agent/prompts/request.md.jinja",
-        source=task.context,
-        context=task.context.load(),
-        device=history.device,
-        workloads=[
-            (label(w.sizes), w.weight, baseline, history.winners.get(i))
-            for i, (w, baseline) in enumerate(zip(task.workloads, history.baselines, strict=True))
-        ],
-        recent=recent,
-        start=start,
-        mend=last if mend and last and "def run" in last.source else None,
-        repeated=repeated,
-        limit=MAX_SHOWN_CHARACTERS,
+def next_request(history: History, move: Move, precedents: Sequence[Precedent]) -> Exchange:
+    models = (history.plan.model, history.plan.fallback_model)
+    overflows = [
+        (each.request, each.reply)
+        for each in history.exchanges
+        if each.reply and each.reply.overflow and each.reply.model in models
+    ]
+    brevity = min(BRIEFEST, max((request.brevity + 1 for request, _ in overflows), default=0))
+    messages = brief(history, move, precedents, brevity)
+    for request, reply in overflows:
+        was_refused = reply.overflow == "refused" and request.brevity == BRIEFEST
+        if was_refused and characters_in(request.messages) <= characters_in(messages):
+            raise ProviderFailed(
+                f"Even the shortest request is too long for {reply.model}: {reply.text}. "
+                "Resume with another --model, or start again with a lower --max-tokens."
+            )
+    number = len(history.exchanges) + 1
+    name = re.sub(r"\W", "_", history.task.context.name, flags=re.ASCII)[:NAME_IN_KEY]
+    request = Request(
+        key=f"{name}-{number}-{secrets.token_hex(6)}",
+        number=number,
+        round=1 + max((each.request.round for each in history.asked if each.reply), default=0),
+        move=move,
+        brevity=brevity,
+        messages=messages,
     )
-    rules = render("agent/prompts/rules.md.jinja", device=history.device)
-    return [{"role": "system", "content": rules}, {"role": "user", "content": request}]
+    return Exchange(request=request)
 
 
-def _summary(history: History, candidate: Candidate) -> tuple[str, Evaluation, list[float]]:
-    """Its name, the evaluation that decides its verdict, and its best time on each workload."""
-    attempts = history.of(candidate)
-    if failure := history.failure_of(candidate):
-        return candidate.name, failure.evaluation, []
-    timings = [attempt.evaluation.timings for attempt in attempts if attempt.evaluation.timings]
-    best = [min(timing.time for timing in column) for column in zip(*timings, strict=True)]
-    return candidate.name, attempts[0].evaluation, best
+def proposals_in(history: History) -> list[Proposal]:
+    return [_proposal(each.request, each.reply) for each in history.asked if each.reply]
 
 
-def _proposal(reply: Reply, name: str, start: Candidate | None) -> Proposal:
+def _proposal(request: Request, reply: Reply) -> Proposal:
     def candidate(source: str) -> Candidate:
-        return Candidate(name=name, source=source, origin="model", parent=start and start.digest)
+        return Candidate(
+            name=f"reply_{request.number}",
+            source=source,
+            origin="model",
+            parent=request.move.parent,
+            round=request.round,
+        )
 
     try:
         return Entry(candidate=candidate(code_in(reply)))
     except NoCode as error:
         evaluation = Evaluation(stage="examine", verdict=Verdict.BUILD_ERROR, reason=str(error))
-        return Attempt(candidate=candidate(reply.text), evaluation=evaluation)
+        # Quoted, or a draft in it could pass for the candidate that a later reply holds.
+        text = "".join(f"> {line}\n" for line in reply.text.splitlines())
+        return Attempt(candidate=candidate(text), evaluation=evaluation)

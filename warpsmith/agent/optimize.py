@@ -1,88 +1,104 @@
-"""A whole run, from a context to a release."""
+"""Starts runs and resumes them: one target, or a folder of them."""
 
+import math
+import time
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
-from warpsmith.agent.history import History
-from warpsmith.agent.library import Library
+from warpsmith.agent.campaign import Campaign
 from warpsmith.agent.progress import Progress
-from warpsmith.agent.proposer import Proposer
-from warpsmith.agent.search import Search
+from warpsmith.agent.provider.batch import requests_in, write_requests
+from warpsmith.agent.provider.courier import Courier
 from warpsmith.context.source import ContextSource
-from warpsmith.errors import WarpsmithError
+from warpsmith.errors import BadInput
 from warpsmith.evaluators.device import Device, DeviceType
 from warpsmith.evaluators.evaluation import Task
-from warpsmith.kernels.candidate import Candidate
-from warpsmith.shipping.release import next_routes
 from warpsmith.storage.database import Database
-from warpsmith.storage.journal import Journal
-from warpsmith.storage.queries import current_releases, find_run
-from warpsmith.storage.records import Release, Run, Status
+from warpsmith.storage.journal import add_bench, add_run
+from warpsmith.storage.plan import Plan
+from warpsmith.storage.queries import find_bench, find_run
+from warpsmith.storage.records import Run
 from warpsmith.workers.workers import open_workers
 
 
 @dataclass(frozen=True)
-class Options:
-    device: DeviceType | None
-    timeout: float
-    own: Candidate | None
-    model: str | None
-    max_requests: int
-    max_tokens: int | None
+class Outcome:
+    runs: list[Run]
+    requests: dict[Path, int]
+    """The batch files that were written, with the number of lines in each."""
+    error: BaseException | None
+    """What cut a run short. What it had found by then is kept and released."""
 
 
 @dataclass(frozen=True)
-class Outcome:
-    run: Run
-    error: WarpsmithError | None
-    """What cut the run short. What it had found by then is kept and released."""
+class Optimizer:
+    database: Database
+    progress: Progress
+    time_limit: float | None = None
+    """After it, the runs are left for `resume`."""
 
+    def optimize(
+        self, context: ContextSource, device: DeviceType | None, timeout: float, plan: Plan
+    ) -> Outcome:
+        def start(found: Device) -> list[Run]:
+            task = Task.of(context, found.type, timeout)
+            return [find_run(self.database, add_run(self.database, "optimize", task, found, plan))]
 
-def optimize(
-    context: ContextSource, options: Options, database: Database, progress: Progress
-) -> Outcome:
-    chat = None
-    if options.model:
-        # Imported here, because the client takes a second to load and a keyless run needs none.
-        from warpsmith.agent.chat import Chat
-        from warpsmith.agent.model import Model
+        return self._carry_on(device, [plan], start)
 
-        chat = Chat(options.model, options.max_tokens)
-        chat.greet()
-    progress.doing("Starting the workers")
-    with open_workers(options.device) as workers:
-        task = Task.of(context, workers.device.type, options.timeout)
-        journal = Journal(database, "optimize", task, workers.device, options.model)
-        search = Search(task, workers, journal, progress)
-        proposers: list[Proposer] = [Library(_current(database, task, workers.device), progress)]
-        if chat:
-            proposers.append(Model(chat, options.max_requests, journal.add_reply, progress))
-        status: Status = "failed"
-        error = None
-        try:
-            search.run(options.own, proposers)
-            status = "finished"
-        except KeyboardInterrupt:
-            status = "interrupted"
-        except WarpsmithError as caught:
-            error = caught
-        finally:
-            journal.end(status)
-            _release(search.history, journal, database)
-        progress.doing("Stopping the workers")
-    return Outcome(find_run(database, journal.run), error)
+    def bench(
+        self,
+        folder: Path,
+        contexts: Sequence[ContextSource],
+        refused: Mapping[str, str],
+        device: DeviceType | None,
+        timeout: float,
+        plan: Plan,
+    ) -> Outcome:
+        def start(found: Device) -> list[Run]:
+            tasks = [Task.of(context, found.type, timeout) for context in contexts]
+            number = add_bench(self.database, str(folder), tasks, dict(refused), found, plan)
+            return list(find_bench(self.database, number).runs)
 
+        return self._carry_on(device, [plan], start)
 
-def _release(history: History, journal: Journal, database: Database) -> None:
-    own = {
-        position: own
-        for position, own in history.own.items()
-        if own.lead.wins and history.examination(own.entry.candidate).is_exportable
-    }
-    current = _current(database, history.task, history.device)
-    if routes := next_routes(find_run(database, journal.run), history.attempts, own, current):
-        journal.add_release(routes)
+    def resume(self, runs: Sequence[Run]) -> Outcome:
+        """Each goes on by the plan that it holds, which may differ from the stored one."""
 
+        def start(found: Device) -> list[Run]:
+            for run in runs:
+                if run.device.kind != found.kind:
+                    raise BadInput(
+                        f"Run {run.id} was timed on {run.device.kind}, and this is {found.kind}. "
+                        "Their times cannot be compared. Resume it on the same kind of device."
+                    )
+            return list(runs)
 
-def _current(database: Database, task: Task, device: Device) -> Release | None:
-    releases = current_releases(database, task.context.name)
-    return next((release for release in releases if release.device.kind == device.kind), None)
+        if not runs:
+            return Outcome([], {}, None)
+        return self._carry_on(runs[0].device.type, [run.plan for run in runs], start)
+
+    def _carry_on(
+        self, device: DeviceType | None, plans: Sequence[Plan], start: Callable[[Device], list[Run]]
+    ) -> Outcome:
+        deadline = time.monotonic() + (math.inf if self.time_limit is None else self.time_limit)
+        courier = Courier(self.database, self.progress.note)
+        files = {Path(plan.batch) for plan in plans if plan.batch}
+        for path in files:
+            requests_in(path)  # a wrong path shows before the work is done
+        for plan in plans:
+            plan.check()
+            courier.prepare(plan)
+        self.progress.doing("Starting the workers")
+        with open_workers(device) as workers:
+            given = start(workers.device)
+            campaign = Campaign(self.database, workers, courier, self.progress, deadline)
+            campaign.carry_on(given)
+            runs = [find_run(self.database, run.id) for run in given]
+            requests = {}
+            for path in sorted(files):
+                ours = [run for run in runs if Path(run.plan.batch or "") == path]
+                requests[path] = write_requests(self.database, ours, path)
+            self.progress.doing("Stopping the workers")
+        return Outcome(runs, requests, campaign.error)

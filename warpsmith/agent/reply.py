@@ -3,30 +3,39 @@
 import re
 from textwrap import dedent
 
-from warpsmith.storage.records import Reply
+from warpsmith.evaluators.evaluation import Evaluation
+from warpsmith.storage.exchange import Reply
 
 _OPENING = re.compile(r"( {0,8})(`{3,})\s*(\w*).*")
 _DEFINES_RUN = re.compile(r"^(def run\b|run\s*=)", re.MULTILINE)
+_SUBJECT = "the reply"
 
 
 class NoCode(Exception):
     pass
 
 
+def holds_code(evaluation: Evaluation) -> bool:
+    """Whether a candidate's source is a file, and not the text of a reply that had none."""
+    return not evaluation.reason.startswith(_SUBJECT)
+
+
 def code_in(reply: Reply) -> str:
     """The last fenced block that defines run(), or else the last Python one."""
     answer = reply.text.replace("\r\n", "\n").rpartition("</think>")[2].partition("<think>")[0]
     blocks, unclosed = _python_blocks(answer)
-    whole = [block for block in blocks if _DEFINES_RUN.search(block)]
-    if whole:
-        return whole[-1]
+    # Whole code ahead of a cut is a draft, or reasoning whose opening tag the server left out.
     if reply.cut_off or unclosed or not answer.strip():
-        raise NoCode("the reply was cut off before its code ended. Write less, and the code first")
+        raise NoCode(
+            f"{_SUBJECT} was cut off before its code ended. Write less, and the code first"
+        )
+    if whole := [block for block in blocks if _DEFINES_RUN.search(block)]:
+        return whole[-1]
     if blocks:
         return blocks[-1]
     if _DEFINES_RUN.search(answer):
         return answer
-    raise NoCode("the reply holds no ```python block")
+    raise NoCode(f"{_SUBJECT} holds no ```python block")
 
 
 def _python_blocks(text: str) -> tuple[list[str], bool]:

@@ -1,21 +1,39 @@
-"""Proposes the configurations that a correct candidate declares."""
+"""Proposes the configurations that a candidate declares."""
 
 from warpsmith.agent.history import History
-from warpsmith.evaluators.evaluation import Entry
+from warpsmith.evaluators.evaluation import Entry, Verdict
+from warpsmith.kernels.candidate import Candidate
+
+MAX_EXAMINED = 4
+_DOES_NOT_FIT = "out of resource"  # Triton's words for too much shared memory
 
 
 def untried_configurations(history: History) -> list[Entry]:
-    entries = []
-    for attempt in history.attempts:
-        candidate, evaluation = attempt.candidate, attempt.evaluation
-        if (
-            evaluation.stage == "examine"
-            and evaluation.timings
-            and not history.failure_of(candidate)
-        ):
-            tried = [each.evaluation.config for each in history.of(candidate)]
-            for config in evaluation.configs:
-                if config not in tried:
-                    tried.append(config)
-                    entries.append(Entry(candidate=candidate, config=config))
+    """Of the candidates that are correct and can be timed."""
+    return [
+        entry
+        for candidate in history.candidates
+        if history.examination(candidate).timings and not history.failure_of(candidate)
+        for entry in _untried(history, candidate)
+    ]
+
+
+def second_chances(history: History) -> list[Entry]:
+    """The next configuration of each candidate whose last one was too large for the GPU."""
+    return [
+        entry
+        for candidate in history.candidates
+        if history.examination(candidate).verdict == Verdict.BUILD_ERROR
+        and _DOES_NOT_FIT in history.examination(candidate).reason
+        and len(history.of(candidate)) < MAX_EXAMINED
+        for entry in _untried(history, candidate)[:1]
+    ]
+
+
+def _untried(history: History, candidate: Candidate) -> list[Entry]:
+    tried, entries = [each.evaluation.config for each in history.of(candidate)], []
+    for config in history.examination(candidate).configs:
+        if config not in tried:
+            tried.append(config)
+            entries.append(Entry(candidate=candidate, config=config))
     return entries

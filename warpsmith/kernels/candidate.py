@@ -19,6 +19,8 @@ class Candidate(Value, frozen=True):
     origin: Origin
     parent: str | None = None
     """The digest of the candidate that this one set out to improve."""
+    round: int = 0
+    """Of the request that it answers."""
 
     @property
     def digest(self) -> str:

@@ -1,64 +1,121 @@
 """Writes one run down as it happens. Every call commits."""
 
-import socket
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
-import psutil
-from sqlalchemy import func, select
+from sqlalchemy import delete, func, select
 from sqlalchemy.orm import Session
 
+from warpsmith.errors import RunIsBusy
 from warpsmith.evaluators.device import Device
 from warpsmith.evaluators.evaluation import Baseline, Lead, Task
+from warpsmith.evaluators.survey import Survey
 from warpsmith.kernels.candidate import Candidate
 from warpsmith.storage.database import Database
-from warpsmith.storage.records import Attempt, Command, Reply, Route, Status, Winner
+from warpsmith.storage.exchange import Request
+from warpsmith.storage.owner import is_alive_here, this_process
+from warpsmith.storage.plan import Plan
+from warpsmith.storage.records import Attempt, Command, Route, Status, Winner
 from warpsmith.storage.tables import (
+    BenchRow,
     CandidateRow,
     EvaluationRow,
+    ExchangeRow,
     ReleaseRow,
-    ReplyRow,
     RunRow,
     WinnerRow,
     now,
 )
 
 
+def add_run(database: Database, command: Command, task: Task, device: Device, plan: Plan) -> int:
+    with database.transaction() as session:
+        return _add_run(session, command, task, device, plan, bench=None)
+
+
+def add_bench(
+    database: Database,
+    folder: str,
+    tasks: Sequence[Task],
+    refused: dict[str, str],
+    device: Device,
+    plan: Plan,
+) -> int:
+    with database.transaction() as session:
+        session.add(bench := BenchRow(folder=folder, refused=refused))
+        session.flush()
+        for task in tasks:
+            _add_run(session, "optimize", task, device, plan, bench.id)
+        return bench.id
+
+
+def _add_run(
+    session: Session, command: Command, task: Task, device: Device, plan: Plan, bench: int | None
+) -> int:
+    row = RunRow(
+        name=task.context.name,
+        command=command,
+        bench_id=bench,
+        task=task.model_dump(mode="json"),
+        device=device.model_dump(mode="json"),
+        plan=plan.model_dump(mode="json"),
+        owner=this_process(),
+        status="queued",
+        baselines=[],
+    )
+    session.add(row)
+    session.flush()
+    return row.id
+
+
 class Journal:
-    def __init__(
-        self, database: Database, command: Command, task: Task, device: Device, model: str | None
-    ) -> None:
-        self._database = database
-        process = psutil.Process()
-        row = RunRow(
-            name=task.context.name,
-            command=command,
-            task=task.model_dump(mode="json"),
-            device=device.model_dump(mode="json"),
-            model=model,
-            owner={"host": socket.gethostname(), "pid": process.pid, "born": process.create_time()},
-            status="running",
-            baselines=[],
-        )
+    def __init__(self, database: Database, run: int) -> None:
+        """Takes the run over. An owner on another machine finds that out at its next write."""
+        self.run = run
+        self.database = database
+        self._owner = this_process()
         with database.transaction() as session:
-            session.add(row)
-            session.flush()
-            self.run = row.id
+            row = session.get_one(RunRow, run, with_for_update=True)
+            if row.status == "running" and row.owner != self._owner and is_alive_here(row.owner):
+                raise RunIsBusy(
+                    f"Run {run} is still going, in process {row.owner['pid']}. "
+                    "Wait for it, or stop that first."
+                )
+            row.owner, row.status, row.reason, row.ended = self._owner, "running", "", None
+
+    def set_plan(self, plan: Plan) -> None:
+        with self._writing() as (_, run):
+            run.plan = plan.model_dump(mode="json")
+
+    def set_survey(self, survey: Survey, seconds: float) -> None:
+        with self._writing() as (_, run):
+            run.survey = survey.model_dump(mode="json")
+            run.baselines = run.survey["baselines"]
+            run.device_seconds += seconds
 
     def set_baselines(self, baselines: Sequence[Baseline]) -> None:
-        with self._database.transaction() as session:
-            documents = [baseline.model_dump(mode="json") for baseline in baselines]
-            session.get_one(RunRow, self.run).baselines = documents
+        with self._writing() as (_, run):
+            run.baselines = [baseline.model_dump(mode="json") for baseline in baselines]
 
-    def add_reply(self, reply: Reply) -> None:
-        with self._database.transaction() as session:
-            session.add(ReplyRow(run_id=self.run, details=reply.model_dump(mode="json")))
+    def set_seconds(self, seconds: float) -> None:
+        with self._writing() as (_, run):
+            run.seconds = seconds
+
+    def add_request(self, request: Request) -> None:
+        with self._writing() as (session, _):
+            document = request.model_dump(mode="json")
+            session.add(ExchangeRow(run_id=self.run, key=request.key, request=document))
 
     def add_candidate(self, candidate: Candidate) -> None:
-        with self._database.transaction() as session:
+        with self._writing() as (session, _):
             self._candidate_row(session, candidate)
 
-    def add_attempt(self, attempt: Attempt, wins: Sequence[Lead] = ()) -> None:
-        with self._database.transaction() as session:
+    def add_attempt(
+        self, attempt: Attempt, wins: Sequence[Lead] = (), revoked: Sequence[Winner] = ()
+    ) -> None:
+        """`revoked` are the winners that it shows to be wrong. Their evaluations stay on record."""
+        with self._writing() as (session, run):
+            run.device_seconds += attempt.evaluation.seconds
             row = EvaluationRow(
                 candidate=self._candidate_row(session, attempt.candidate),
                 verdict=attempt.evaluation.verdict.value,
@@ -71,17 +128,12 @@ class Journal:
                 )
                 for lead in wins
             )
-
-    def revoke(self, winner: Winner) -> None:
-        """For a winner that failed a later evaluation. Its own evaluation stays on record."""
-        with self._database.transaction() as session:
-            rows = select(WinnerRow).filter_by(run_id=self.run, workload=winner.lead.workload)
-            for row in session.scalars(rows.filter_by(speedup=winner.lead.speedup)):
-                session.delete(row)
+            for lead in (winner.lead for winner in revoked):
+                key = {"run_id": self.run, "workload": lead.workload, "speedup": lead.speedup}
+                session.execute(delete(WinnerRow).filter_by(**key))
 
     def add_release(self, routes: Sequence[Route]) -> None:
-        with self._database.transaction() as session:
-            run = session.get_one(RunRow, self.run)
+        with self._writing() as (session, run):
             same = (ReleaseRow.name == run.name, ReleaseRow.device_kind == run.device["kind"])
             last = session.scalar(select(func.max(ReleaseRow.number)).where(*same))
             row = ReleaseRow(
@@ -93,10 +145,19 @@ class Journal:
             )
             session.add(row)
 
-    def end(self, status: Status) -> None:
-        with self._database.transaction() as session:
-            run = session.get_one(RunRow, self.run)
-            run.status, run.ended = status, now()
+    def end(self, status: Status, reason: str = "") -> None:
+        with self._writing() as (_, run):
+            run.status, run.reason, run.ended = status, reason, now()
+
+    @contextmanager
+    def _writing(self) -> Iterator[tuple[Session, RunRow]]:
+        with self.database.transaction() as session:
+            run = session.get_one(RunRow, self.run, with_for_update=True)
+            if run.owner != self._owner:
+                raise RunIsBusy(
+                    f"Run {self.run} was resumed on {run.owner['host']}, and goes on there."
+                )
+            yield session, run
 
     def _candidate_row(self, session: Session, candidate: Candidate) -> CandidateRow:
         key = {"run_id": self.run, "digest": candidate.digest}

@@ -1,29 +1,31 @@
 """Reads the database."""
 
-import socket
 from datetime import UTC
 
-import psutil
 from sqlalchemy import func, select
 from sqlalchemy.orm import Session, aliased
 
 from warpsmith.errors import UnknownName, suggestion
-from warpsmith.evaluators.evaluation import Evaluation
+from warpsmith.evaluators.device import Device
+from warpsmith.evaluators.evaluation import Evaluation, Task
+from warpsmith.evaluators.survey import Survey
 from warpsmith.kernels.candidate import Candidate
 from warpsmith.storage.database import Database
-from warpsmith.storage.records import Attempt, Release, Reply, Run, Winner
+from warpsmith.storage.exchange import Reply, Usage
+from warpsmith.storage.owner import is_gone
+from warpsmith.storage.plan import Plan
+from warpsmith.storage.records import Attempt, Bench, Release, Run, Winner
 from warpsmith.storage.tables import (
+    BenchRow,
     CandidateRow,
-    Document,
     EvaluationRow,
+    ExchangeRow,
     ReleaseRow,
-    ReplyRow,
     RunRow,
     WinnerRow,
 )
 
 LONGEST_NUMBER = 9  # digits that every database's integer holds
-CLOCK_STEP_SECONDS = 5  # a process's start time moves when the system's clock is adjusted
 
 
 def recent_runs(database: Database, limit: int) -> list[Run]:
@@ -48,16 +50,51 @@ def find_run(database: Database, which: int | str | None) -> Run:
         raise UnknownName(f"There is no run {which!r}.{hint} `warpsmith runs` lists them.")
 
 
+def last_search(database: Database) -> Run:
+    """The last run of `optimize` or `bench` that has more to do, or else the last of all."""
+    is_over = RunRow.status.in_(["finished", "invalid"])
+    query = select(RunRow).filter_by(command="optimize").order_by(is_over, RunRow.id.desc())
+    with database.transaction() as session:
+        if row := session.scalar(query.limit(1)):
+            return _run(session, row)
+    raise UnknownName("There is no run to resume. Start one with `warpsmith optimize` or `bench`.")
+
+
+def find_bench(database: Database, number: int) -> Bench:
+    with database.transaction() as session:
+        if (bench := session.get(BenchRow, number)) is None:
+            raise UnknownName(f"There is no bench {number}. `warpsmith runs` shows each run's.")
+        rows = session.scalars(select(RunRow).filter_by(bench_id=number).order_by(RunRow.id))
+        runs = tuple(_run(session, row) for row in rows)
+        return Bench(id=number, folder=bench.folder, runs=runs, refused=bench.refused)
+
+
+def survey_of(database: Database, run: int) -> Survey | None:
+    with database.transaction() as session:
+        survey = session.get_one(RunRow, run).survey
+        return None if survey is None else Survey.model_validate(survey)
+
+
+def earlier_artifacts(database: Database, task: Task, device: Device) -> str:
+    """What torch.compile built for the same work, perhaps on another machine."""
+    query = select(RunRow).where(RunRow.name == task.context.name, RunRow.survey.is_not(None))
+    with database.transaction() as session:
+        for row in session.scalars(query.order_by(RunRow.id.desc())):
+            then = Task.model_validate(row.task)
+            same_device = (row.device["kind"], row.device["versions"]) == (
+                device.kind,
+                device.versions,
+            )
+            same_work = then.context.fingerprint == task.context.fingerprint
+            if same_device and same_work and then.workloads == task.workloads:
+                return Survey.model_validate(row.survey).artifacts
+    return ""
+
+
 def attempts_of(database: Database, run: int) -> list[Attempt]:
     query = select(EvaluationRow).join(CandidateRow).where(CandidateRow.run_id == run)
     with database.transaction() as session:
         return [_attempt(row) for row in session.scalars(query.order_by(EvaluationRow.id))]
-
-
-def replies_of(database: Database, run: int) -> list[Reply]:
-    query = select(ReplyRow.details).where(ReplyRow.run_id == run).order_by(ReplyRow.id)
-    with database.transaction() as session:
-        return [Reply.model_validate(details) for details in session.scalars(query)]
 
 
 def current_releases(database: Database, name: str | None = None) -> list[Release]:
@@ -87,27 +124,39 @@ def current_releases(database: Database, name: str | None = None) -> list[Releas
         ]
 
 
+def current_release(database: Database, name: str, device_kind: str) -> Release | None:
+    releases = current_releases(database, name)
+    return next((release for release in releases if release.device.kind == device_kind), None)
+
+
 def _run(session: Session, row: RunRow) -> Run:
-    winners = {}
+    wins = []
     for won in session.scalars(select(WinnerRow).filter_by(run_id=row.id).order_by(WinnerRow.id)):
         attempt = _attempt(won.evaluation)
         [lead] = [lead for lead in attempt.evaluation.leads if lead.workload == won.workload]
-        winners[won.workload] = Winner(entry=attempt.entry, lead=lead)
+        wins.append(Winner(entry=attempt.entry, lead=lead))
     judged = select(func.count(EvaluationRow.candidate_id.distinct())).join(CandidateRow)
+    replies = session.scalars(select(ExchangeRow.reply).filter_by(run_id=row.id))
+    plan = Plan.model_validate(row.plan)
     return Run.model_validate(
         {
             "id": row.id,
             "command": row.command,
-            "status": "killed" if row.status == "running" and _is_gone(row.owner) else row.status,
+            "status": "killed" if row.status == "running" and is_gone(row.owner) else row.status,
+            "reason": row.reason,
             "started": row.created.replace(tzinfo=UTC),
             "ended": row.ended and row.ended.replace(tzinfo=UTC),
             "task": row.task,
             "device": row.device,
-            "model": row.model,
+            "plan": plan,
+            "bench": row.bench_id,
             "candidates": session.scalar(judged.where(CandidateRow.run_id == row.id)),
             "baselines": row.baselines,
-            "winners": winners,
-            "release": session.scalar(select(ReleaseRow.number).filter_by(run_id=row.id)),
+            "wins": wins,
+            "release": session.scalar(select(func.max(ReleaseRow.number)).filter_by(run_id=row.id)),
+            "usage": Usage.of(map(Reply.model_validate, filter(None, replies)), plan),
+            "seconds": row.seconds,
+            "device_seconds": row.device_seconds,
         }
     )
 
@@ -115,13 +164,3 @@ def _run(session: Session, row: RunRow) -> Run:
 def _attempt(row: EvaluationRow) -> Attempt:
     candidate = Candidate.model_validate(row.candidate, from_attributes=True)
     return Attempt(candidate=candidate, evaluation=Evaluation.model_validate(row.details))
-
-
-def _is_gone(owner: Document) -> bool:
-    if owner["host"] != socket.gethostname():
-        return False
-    try:
-        born = psutil.Process(owner["pid"]).create_time()
-    except psutil.NoSuchProcess:
-        return True
-    return bool(abs(born - owner["born"]) > CLOCK_STEP_SECONDS)

@@ -1,5 +1,6 @@
 """What goes into the database, and what comes out of it."""
 
+import sys
 from datetime import datetime
 from typing import Literal
 
@@ -8,10 +9,15 @@ from warpsmith.context.source import ContextSource
 from warpsmith.evaluators.device import Device
 from warpsmith.evaluators.evaluation import Baseline, Entry, Evaluation, Lead, Task, overall_speedup
 from warpsmith.kernels.candidate import Candidate
+from warpsmith.storage.exchange import Usage
+from warpsmith.storage.plan import Plan
 from warpsmith.value import Value
 
-Command = Literal["optimize", "check"]
-Status = Literal["running", "finished", "interrupted", "failed", "killed"]
+Command = Literal["optimize", "check", "brief", "mcp"]
+Status = Literal[
+    "queued", "running", "waiting", "finished", "invalid", "interrupted", "failed", "killed"
+]
+"""A run is `waiting` for the results of a batch."""
 
 
 class Attempt(Value, frozen=True):
@@ -28,17 +34,6 @@ class Attempt(Value, frozen=True):
 class Winner(Value, frozen=True):
     entry: Entry
     lead: Lead
-
-
-class Reply(Value, frozen=True):
-    """One exchange with a model."""
-
-    model: str
-    messages: tuple[dict[str, str], ...]
-    text: str
-    cut_off: bool
-    prompt_tokens: int | None
-    completion_tokens: int | None
 
 
 class Route(Value, frozen=True):
@@ -63,26 +58,51 @@ class Run(Value, frozen=True):
     id: int
     command: Command
     status: Status
+    reason: str = ""
+    """Why it stopped."""
     started: datetime
     ended: datetime | None
     task: Task
     device: Device
-    model: str | None
+    plan: Plan = Plan()
+    bench: int | None = None
     candidates: int
     baselines: tuple[Baseline, ...]
-    winners: dict[int, Winner]
-    """The best on each workload that has one, by the workload's position."""
+    wins: tuple[Winner, ...]
+    """Each that took the lead on a workload and still stands, the latest last."""
     release: int | None
-    """The number of the release that this run made."""
+    """The number of the last release that this run made."""
+    usage: Usage = Usage()
+    seconds: float = 0.0
+    """That were spent on it, or in waiting for its model."""
+    device_seconds: float = 0.0
+
+    @property
+    def winners(self) -> dict[int, Winner]:
+        """The best on each workload that has one, by the workload's position."""
+        return {win.lead.workload: win for win in self.wins}
 
     @property
     def speedup(self) -> float | None:
-        """Over all workloads, where one without a winner counts as 1."""
-        if not self.winners:
-            return None
-        positions = range(len(self.task.workloads))
-        speedups = [self.winners[i].lead.speedup if i in self.winners else 1.0 for i in positions]
+        return self.speedup_after(sys.maxsize) if self.wins else None
+
+    def speedup_after(self, round: int) -> float:
+        """Over all workloads, where one that had no winner by then counts as 1."""
+        best = {
+            w.lead.workload: w.lead.speedup for w in self.wins if w.entry.candidate.round <= round
+        }
+        speedups = [best.get(position, 1.0) for position in range(len(self.task.workloads))]
         return overall_speedup(speedups, self.task.workloads)
+
+
+class Bench(Value, frozen=True):
+    """One run for each problem of a folder."""
+
+    id: int
+    folder: str
+    runs: tuple[Run, ...]
+    refused: dict[str, str]
+    """The files that are no target, and why."""
 
 
 class Checked(Value, frozen=True):

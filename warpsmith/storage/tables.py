@@ -36,17 +36,30 @@ class Row(DeclarativeBase):
     created: Mapped[datetime] = mapped_column(default=now, sort_order=-1)
 
 
+class BenchRow(Row):
+    __tablename__ = "benches"
+
+    folder: Mapped[str]
+    refused: Mapped[Document]
+
+
 class RunRow(Row):
     __tablename__ = "runs"
 
     name: Mapped[str] = mapped_column(index=True)
     command: Mapped[str]
+    bench_id: Mapped[int | None] = mapped_column(ForeignKey("benches.id"), index=True)
     task: Mapped[Document]
     device: Mapped[Document]
-    model: Mapped[str | None]
+    plan: Mapped[Document]
     owner: Mapped[Document]
+    """The one process that may write to it."""
     status: Mapped[str]
+    reason: Mapped[str] = mapped_column(default="")
     baselines: Mapped[list[Document]]
+    survey: Mapped[Document | None] = mapped_column(JSON(none_as_null=True), deferred=True)
+    seconds: Mapped[float] = mapped_column(default=0.0)
+    device_seconds: Mapped[float] = mapped_column(default=0.0)
     ended: Mapped[datetime | None]
 
 
@@ -59,6 +72,7 @@ class CandidateRow(Row):
     name: Mapped[str]
     origin: Mapped[str]
     parent: Mapped[str | None]
+    round: Mapped[int]
     source: Mapped[str]
 
 
@@ -72,11 +86,13 @@ class EvaluationRow(Row):
     candidate: Mapped[CandidateRow] = relationship()
 
 
-class ReplyRow(Row):
-    __tablename__ = "replies"
+class ExchangeRow(Row):
+    __tablename__ = "exchanges"
 
     run_id: Mapped[int] = mapped_column(ForeignKey("runs.id"), index=True)
-    details: Mapped[Document]
+    key: Mapped[str] = mapped_column(unique=True)
+    request: Mapped[Document]
+    reply: Mapped[Document | None] = mapped_column(JSON(none_as_null=True))
 
 
 class WinnerRow(Row):

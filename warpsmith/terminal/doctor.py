@@ -9,7 +9,7 @@ from typing import Literal
 import torch
 from rich.text import Text
 
-from warpsmith.agent.chat import Chat
+from warpsmith.agent.provider.chat import Chat
 from warpsmith.errors import WarpsmithError
 from warpsmith.evaluators.machine import (
     describe_device,
@@ -118,6 +118,6 @@ def _database() -> str:
 def _model() -> str:
     if not (os.environ.get("OPENAI_API_KEY") or os.environ.get("OPENAI_BASE_URL")):
         raise Absent("For --model, set OPENAI_API_KEY, or OPENAI_BASE_URL for your own server.")
-    chat = Chat(model="")
+    chat = Chat()
     chat.greet()
     return f"{chat.url} answers"

@@ -6,7 +6,8 @@ from pathlib import Path
 from warpsmith.context.context import label
 from warpsmith.errors import UnknownName, suggestion
 from warpsmith.kernels.catalog import library_kernels, op_names, read_target
-from warpsmith.storage.records import Attempt, Release, Reply, Run, Winner
+from warpsmith.storage.exchange import Exchange
+from warpsmith.storage.records import Attempt, Release, Run, Winner
 from warpsmith.terminal.console import duration, out, print_json, print_table, printable, times
 from warpsmith.terminal.results import (
     attempt_json,
@@ -96,7 +97,7 @@ def list_runs(runs: Sequence[Run], as_json: bool) -> None:
             [
                 str(run.id),
                 run.started.astimezone().strftime("%Y-%m-%d %H:%M"),
-                f"{run.command} {run.task.context.name}",
+                f"{f'bench {run.bench}:' if run.bench else run.command} {run.task.context.name}",
                 run.device.kind,
                 run.status,
                 str(run.candidates),
@@ -121,17 +122,20 @@ def list_exports(paths: Sequence[Path], as_json: bool) -> None:
 
 
 def show_run(
-    run: Run, attempts: Sequence[Attempt], replies: Sequence[Reply], as_json: bool
+    run: Run, attempts: Sequence[Attempt], exchanges: Sequence[Exchange], as_json: bool
 ) -> None:
     if as_json:
         evaluations = [attempt_json(attempt) for attempt in attempts]
-        exchanges = [reply.model_dump(mode="json") for reply in replies]
-        print_json({**run_json(run), "evaluations": evaluations, "replies": exchanges})
+        asked = [exchange.model_dump(mode="json") for exchange in exchanges]
+        print_json({**run_json(run), "evaluations": evaluations, "exchanges": asked})
         return
-    if run.command == "optimize":
+    if run.command in ("optimize", "mcp"):
         print_run(run)
     else:
-        out.print(f"Run {run.id}: check {run.task.context.name} on {run.device.kind}", style="bold")
+        title = f"Run {run.id}: {run.command} {run.task.context.name} on {run.device.kind}"
+        out.print(title, style="bold")
+    if run.status in ("failed", "invalid"):
+        out.print(printable(run.reason))
     if attempts:
         out.print("\nEvaluations", style="bold")
         print_attempts(attempts)

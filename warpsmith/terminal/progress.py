@@ -8,7 +8,7 @@ from rich.text import Text
 
 from warpsmith.evaluators.evaluation import Verdict
 from warpsmith.storage.records import Attempt
-from warpsmith.terminal.console import duration, err, settings, times
+from warpsmith.terminal.console import duration, err, printable, settings, times
 
 REFRESHES_PER_SECOND = 2  # drawing takes time from a CPU that is being timed
 
@@ -24,7 +24,7 @@ class LiveProgress:
             err.print(f"{activity}...")
 
     def note(self, text: str) -> None:
-        err.print(text, style="yellow")
+        err.print(printable(text), style="yellow")
 
     def judged(self, attempt: Attempt) -> None:
         err.print(describe(attempt, whole_reason=False))

@@ -1,13 +1,12 @@
 """What a run found on each workload, as a table or as JSON."""
 
-import shlex
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 
 from rich.text import Text
 
 from warpsmith.context.context import label
 from warpsmith.evaluators.evaluation import Baseline, Verdict
+from warpsmith.storage.exchange import Usage
 from warpsmith.storage.records import Attempt, Checked, Run, Winner
 from warpsmith.terminal.console import (
     Cell,
@@ -45,15 +44,31 @@ def run_json(run: Run, measured: Mapping[int, Winner] | None = None) -> dict[str
         "name": run.task.context.name,
         "command": run.command,
         "status": run.status,
+        "stopped_because": run.reason,
+        "bench": run.bench,
         "started": run.started.isoformat(),
         "ended": run.ended and run.ended.isoformat(),
         "device": run.device.kind,
         "versions": run.device.versions,
-        "model": run.model,
+        "model": run.plan.model,
+        **usage_json(run.usage),
+        "seconds": run.seconds,
+        "device_seconds": run.device_seconds,
         "candidates": run.candidates,
         "speedup": run.speedup,
         "release": run.release,
         "workloads": workloads,
+    }
+
+
+def usage_json(usage: Usage) -> dict[str, object]:
+    return {
+        "replies": usage.replies,
+        "tokens": usage.tokens,
+        "prompt_tokens": usage.prompt_tokens,
+        "completion_tokens": usage.completion_tokens,
+        "tokens_are_estimated": usage.is_estimated,
+        "cost": usage.cost,
     }
 
 
@@ -62,6 +77,7 @@ def kernel_json(winner: Winner) -> dict[str, object]:
     return {
         "candidate": winner.entry.candidate.name,
         "origin": winner.entry.candidate.origin,
+        "round": winner.entry.candidate.round,
         "config": winner.entry.config,
         "time_us": lead.time,
         "wall_us": lead.wall,
@@ -82,6 +98,7 @@ def attempt_json(attempt: Attempt) -> dict[str, object]:
         "origin": attempt.candidate.origin,
         **evaluation.model_dump(mode="json", include={"stage", "verdict", "reason", "config"}),
         "times_us": [timing.time for timing in evaluation.timings],
+        "profiles": [profile.model_dump(exclude_none=True) for profile in evaluation.profiles],
         "seconds": evaluation.seconds,
     }
 
@@ -127,9 +144,15 @@ def print_run(run: Run) -> None:
     for position, winner in sorted(run.winners.items()):
         kernel = f"{winner.entry.candidate.name} {settings(winner.entry.config)}".strip()
         out.print(f"{label(run.task.workloads[position].sizes)}: {kernel}")
-    proposers = f"the library and {run.model}" if run.model else "the library alone, with no model"
+    helper = "an outside agent" if run.command == "mcp" else run.plan.model
+    proposers = f"the library and {helper}" if helper else "the library alone, with no model"
     ending = "" if run.status == "finished" else f" The run is {run.status}."
     out.print(f"Judged {counted(run.candidates, 'candidate')}, from {proposers}.{ending}")
+    if run.plan.model and run.status == "finished":
+        out.print(f"It stopped after {spending(run.usage)}. {run.reason}")
+    if (rounds := max((win.entry.candidate.round for win in run.wins), default=0)) > 1:
+        figures = (f"{times(run.speedup_after(n))} after round {n}" for n in range(1, rounds + 1))
+        out.print(f"It stood at {', '.join(figures)}.")
     if run.speedup is None:
         release = f" Release {run.release} holds the baseline." if run.release else ""
         out.print(f"No winner: nothing held a lead over the baseline.{release}", style="bold")
@@ -138,15 +161,10 @@ def print_run(run: Run) -> None:
         out.print(f"{times(run.speedup)} the baseline overall. {release}", style="bold")
 
 
-def print_next_command(run: Run, target: str, own: Path | None) -> None:
-    if run.winners or run.release:
-        words = ["export", "fast_ops", run.task.context.name]
-    elif run.model or run.status != "finished":
-        words = ["show", str(run.id)]
-    else:
-        words = ["optimize", target, "--device", run.device.type, "--model", "NAME"]
-        words += ["--from", str(own)] if own else []
-    out.print(f"\nNext: {shlex.join(['warpsmith', *words])}")
+def spending(usage: Usage) -> str:
+    replies = f"{usage.replies} {'reply' if usage.replies == 1 else 'replies'}"
+    tokens = f"{'about ' if usage.is_estimated else ''}{usage.tokens:,} tokens"
+    return ", ".join([replies, tokens, *([] if usage.cost is None else [f"${usage.cost:,.2f}"])])
 
 
 def print_attempts(attempts: Sequence[Attempt]) -> None:

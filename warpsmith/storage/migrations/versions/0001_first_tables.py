@@ -1,4 +1,4 @@
-"""Runs, candidates, evaluations, replies, winners and releases."""
+"""Benches, runs, candidates, evaluations, exchanges, winners and releases."""
 
 from typing import Any
 
@@ -23,16 +23,22 @@ def _link(name: str, table: str, index: bool = True) -> sa.Column[Any]:
 
 
 def upgrade() -> None:
+    _table("benches", _required("folder", sa.Text), _required("refused", sa.JSON))
     _table(
         "runs",
         _required("name", sa.Text, index=True),
         _required("command", sa.Text),
+        sa.Column("bench_id", sa.Integer, sa.ForeignKey("benches.id"), index=True),
         _required("task", sa.JSON),
         _required("device", sa.JSON),
-        sa.Column("model", sa.Text),
+        _required("plan", sa.JSON),
         _required("owner", sa.JSON),
         _required("status", sa.Text),
+        _required("reason", sa.Text),
         _required("baselines", sa.JSON),
+        sa.Column("survey", sa.JSON),
+        _required("seconds", sa.Double),
+        _required("device_seconds", sa.Double),
         sa.Column("ended", sa.DateTime),
     )
     _table(
@@ -42,6 +48,7 @@ def upgrade() -> None:
         _required("name", sa.Text),
         _required("origin", sa.Text),
         sa.Column("parent", sa.Text),
+        _required("round", sa.Integer),
         _required("source", sa.Text),
         sa.UniqueConstraint("run_id", "digest"),
     )
@@ -51,7 +58,14 @@ def upgrade() -> None:
         _required("verdict", sa.Text),
         _required("details", sa.JSON),
     )
-    _table("replies", _link("run_id", "runs"), _required("details", sa.JSON))
+    _table(
+        "exchanges",
+        _link("run_id", "runs"),
+        _required("key", sa.Text),
+        _required("request", sa.JSON),
+        sa.Column("reply", sa.JSON),
+        sa.UniqueConstraint("key"),
+    )
     _table(
         "winners",
         _link("run_id", "runs"),

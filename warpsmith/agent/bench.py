@@ -1,0 +1,115 @@
+"""A folder of problems, and how a set of runs did on it."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import geometric_mean
+
+from warpsmith.agent.history import History
+from warpsmith.context.source import ContextSource
+from warpsmith.errors import BadInput, UnreadableFile
+from warpsmith.kernels.candidate import Candidate
+from warpsmith.kernels.catalog import read_target
+from warpsmith.storage.database import Database
+from warpsmith.storage.queries import find_bench
+from warpsmith.storage.records import Bench, Run
+
+FAST_P = (1.0, 1.2, 1.5, 2.0)
+
+
+def read_folder(
+    folder: Path, pattern: str, dtype: str | None
+) -> tuple[list[ContextSource], dict[str, str]]:
+    """The targets in it and in its subfolders, and why each other file is none."""
+    if not folder.is_dir():
+        raise UnreadableFile(f"{folder} is no folder. For one target, use `warpsmith optimize`.")
+    paths = (path.relative_to(folder) for path in sorted(folder.rglob("*.py")))
+    found: dict[str, ContextSource] = {}
+    refused = {}
+    for path in paths:
+        if not any(part.startswith((".", "__")) for part in path.parts) and path.match(pattern):
+            try:
+                context = read_target(folder / path, dtype)
+                if (first := found.setdefault(context.name, context)) is not context:
+                    raise BadInput(f"{first.filename} is named {first.name} too. Rename one.")
+            except BadInput as error:
+                refused[str(path)] = str(error)
+    if not found:
+        cause = next(iter(refused.values()), f"No file there matches {pattern!r}.")
+        raise BadInput(f"{folder} holds no context file or KernelBench problem. {cause}")
+    return list(found.values()), refused
+
+
+@dataclass(frozen=True)
+class Standing:
+    run: Run
+    rounds: int
+    solved_in: int | None
+    """The first round that gave a correct candidate with a kernel of its own."""
+    own_share: float | None
+    """Of the winner's time on its heaviest workload."""
+
+
+@dataclass(frozen=True)
+class Score:
+    """Over the valid problems. One without a winner counts as 1."""
+
+    share_correct: float
+    fast_p: dict[float, float]
+    geometric_mean: float
+
+
+@dataclass(frozen=True)
+class Report:
+    bench: Bench
+    standings: list[Standing]
+
+    @property
+    def valid(self) -> list[Standing]:
+        return [each for each in self.standings if each.run.status != "invalid"]
+
+    @property
+    def scores(self) -> list[Score]:
+        """After each round. The first is the library's, before any reply."""
+        rounds = max((each.rounds for each in self.valid), default=-1)
+        return [self._score(number) for number in range(rounds + 1)]
+
+    def _score(self, round: int) -> Score:
+        speedups = [each.run.speedup_after(round) for each in self.valid]
+        solved = [each.solved_in is not None and each.solved_in <= round for each in self.valid]
+        return Score(
+            share_correct=sum(solved) / len(solved),
+            fast_p={p: sum(each > p for each in speedups) / len(speedups) for p in FAST_P},
+            geometric_mean=geometric_mean(speedups),
+        )
+
+
+def report_on(database: Database, number: int) -> Report:
+    bench = find_bench(database, number)
+    return Report(bench, [_standing(run, History.load(database, run.id)) for run in bench.runs])
+
+
+def _standing(run: Run, history: History) -> Standing:
+    solutions = (
+        c for c in history.candidates if not history.failure_of(c) and _has_kernel(history, c)
+    )
+    shares = (
+        profile.own_share
+        for workload in history.by_weight
+        if (winner := run.winners.get(workload))
+        for attempt in history.ranking(workload, winner.entry.candidate)
+        if attempt.entry == winner.entry
+        for profile in attempt.evaluation.profiles[workload : workload + 1]
+    )
+    return Standing(
+        run=run,
+        rounds=max((candidate.round for candidate in history.candidates), default=0),
+        solved_in=min((candidate.round for candidate in solutions), default=None),
+        own_share=next(shares, None),
+    )
+
+
+def _has_kernel(history: History, candidate: Candidate) -> bool:
+    """One that ran in a timed call, or was interpreted where it cannot be timed."""
+    examination = history.examination(candidate)
+    shares = [profile.own_share for profile in examination.profiles]
+    return bool(examination.languages) and any(shares or [True])

@@ -1,0 +1,100 @@
+"""Takes runs as far as they can go. While one waits for its model, the next has the device."""
+
+import math
+from collections.abc import Sequence
+from contextlib import ExitStack
+
+from warpsmith.agent.clock import Clock, Paused
+from warpsmith.agent.progress import Progress
+from warpsmith.agent.provider.courier import Courier
+from warpsmith.agent.search import Search
+from warpsmith.errors import InvalidTask, StorageFailed, WarpsmithError
+from warpsmith.storage.database import Database
+from warpsmith.storage.journal import Journal
+from warpsmith.storage.records import Run, Status
+from warpsmith.workers.workers import Workers
+
+LONGEST_WAIT_SECONDS = 60  # so that a kill loses little of the time that a run has taken
+
+
+class Campaign:
+    def __init__(
+        self,
+        database: Database,
+        workers: Workers,
+        courier: Courier,
+        progress: Progress,
+        deadline: float = math.inf,
+    ) -> None:
+        self.error: BaseException | None = None
+        """What cut a run short, or all of them."""
+        self._database = database
+        self._workers = workers
+        self._courier = courier
+        self._progress = progress
+        self._deadline = deadline
+        self._open: list[Search] = []
+
+    def carry_on(self, runs: Sequence[Run]) -> None:
+        ending: tuple[Status, str] = ("failed", "It met a fault in warpsmith.")
+        is_a_set = len(runs) > 1 or any(run.bench for run in runs)
+        try:
+            for run in runs:
+                if not self._courier.error:
+                    self._advance(self._search(run), is_a_set)
+            while self._open and self._wait():
+                for search in list(self._open):
+                    self._advance(search, is_a_set)
+            if self._courier.error and (self._open or len(runs) > 1):
+                raise self._courier.error
+            ending = ("waiting", "Its requests wait for the results of a batch.")
+        except Paused:
+            ending = ("interrupted", "The command reached its --time-limit.")
+        except KeyboardInterrupt as interrupt:
+            self.error, ending = interrupt, ("interrupted", "")
+        except WarpsmithError as error:
+            self.error, ending = error, ("failed", str(error))
+        finally:
+            for search in self._open:
+                search.end(*ending)
+
+    def _search(self, run: Run) -> Search:
+        clock = Clock(run.seconds, run.plan.max_seconds, self._deadline)
+        clock.check_deadline()
+        journal = Journal(self._database, run.id)
+        journal.set_plan(run.plan)
+        self._open.append(Search(self._workers, journal, self._courier, self._progress, clock))
+        return self._open[-1]
+
+    def _advance(self, search: Search, is_a_set: bool) -> None:
+        """One problem's failure does not end the others."""
+        status: Status = "finished"
+        try:
+            with search.clock.running():
+                reason = search.advance()
+        except StorageFailed:
+            raise
+        except WarpsmithError as error:
+            status, reason = "invalid" if isinstance(error, InvalidTask) else "failed", str(error)
+            if not (is_a_set and status == "invalid"):
+                self.error = self.error or error
+        if reason:
+            self._open.remove(search)
+            search.end(status, reason)
+            if is_a_set:
+                self._progress.note(f"{search.history.task.context.name}: {reason}")
+
+    def _wait(self) -> bool:
+        """False once no reply can come in this process."""
+        if not self._courier.is_busy:
+            return False
+        models = ", ".join({search.history.plan.model or "" for search in self._open})
+        self._progress.doing(f"Waiting for {models}")
+        with ExitStack() as stack:
+            for search in self._open:
+                stack.enter_context(search.clock.running())
+            self._courier.wait(min(LONGEST_WAIT_SECONDS, *(s.clock.left for s in self._open)))
+        for search in self._open:
+            search.clock.check_deadline()
+            search.journal.set_seconds(search.clock.seconds)
+        return True

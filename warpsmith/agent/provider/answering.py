@@ -1,0 +1,69 @@
+"""Answers a file of requests through the chat API, for a provider that has no Batch API."""
+
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+from threading import Lock
+
+from warpsmith.agent.provider.batch import answer_in
+from warpsmith.agent.provider.chat import Chat
+from warpsmith.agent.provider.completion import Refusal, reply_in
+from warpsmith.agent.provider.lines import (
+    RequestLine,
+    Response,
+    ResultLine,
+    read_lines,
+    write_lines,
+)
+from warpsmith.errors import BadInput
+from warpsmith.storage.exchange import Reply
+
+
+def answer(
+    requests: Path, results: Path, fallback: str | None, parallel: int, note: Callable[[str], None]
+) -> int:
+    """Keeps the results that are there already, and gives the number of new ones."""
+    asked, faults = read_lines(requests, RequestLine)
+    if faults:
+        raise BadInput(f"{faults[0]}. Give the file that --batch wrote.")
+    lines, faults = read_lines(results, ResultLine) if results.exists() else ([], [])
+    if faults:
+        raise BadInput(f"{faults[0]}. It is no file of results, so name another.")
+    write_lines(results, lines)  # before anything is paid for
+    done = {line.custom_id for line in lines if _has_reply(line)}
+    pending = [request for request in asked if request.custom_id not in done]
+    chat, lock = Chat(note), Lock()
+    chat.greet()
+
+    def answer_one(request: RequestLine) -> None:
+        reply = chat.ask(request.body.model_dump(), fallback)
+        with lock:
+            lines.append(ResultLine(custom_id=request.custom_id, response=_response(reply)))
+            write_lines(results, lines)
+        note(f"Answered {request.custom_id}.")
+
+    with ThreadPoolExecutor(parallel) as pool:
+        list(pool.map(answer_one, pending))
+    return len(pending)
+
+
+def _has_reply(line: ResultLine) -> bool:
+    with suppress(Refusal):
+        return bool(reply_in(*answer_in(line), model="", messages=()))
+    return False
+
+
+def _response(reply: Reply) -> Response:
+    """Made anew, since the provider's own may echo the key."""
+    if reply.overflow == "refused":
+        return Response(status_code=413, body={"error": {"message": reply.text}})
+    message = {"role": "assistant", "content": reply.text}
+    choice = {"message": message, "finish_reason": "length" if reply.cut_off else "stop"}
+    usage = reply.model_dump(include={"prompt_tokens", "completion_tokens", "cost"})
+    body = {
+        "model": reply.model,
+        "choices": [choice],
+        "usage": None if reply.is_estimated else usage,
+    }
+    return Response(body=body)

@@ -1,0 +1,216 @@
+"""Puts a run's candidates before the judge. Each step does only what the history lacks."""
+
+import time
+from collections.abc import Sequence
+from functools import partial
+
+from warpsmith.agent.clock import Clock
+from warpsmith.agent.history import History, Proposal
+from warpsmith.agent.progress import Progress
+from warpsmith.agent.syntax import essence
+from warpsmith.agent.tuner import second_chances, untried_configurations
+from warpsmith.errors import InfraError, InvalidTask
+from warpsmith.evaluators.evaluation import WINNING_MARGIN, Entry, Evaluation, Lead, Verdict
+from warpsmith.evaluators.evaluator import Evaluator
+from warpsmith.kernels.candidate import Candidate
+from warpsmith.shipping.release import next_routes
+from warpsmith.storage.journal import Journal
+from warpsmith.storage.queries import current_release, earlier_artifacts, find_run
+from warpsmith.storage.records import Attempt, Winner
+from warpsmith.workers.pipeline import Stage, judge_all, retried
+from warpsmith.workers.workers import Workers, ask
+
+MAX_FINALS = 2  # of one candidate on one workload; more would only give luck more chances
+
+
+class Trials:
+    def __init__(
+        self, workers: Workers, journal: Journal, progress: Progress, clock: Clock | None = None
+    ) -> None:
+        self.history = History.load(journal.database, journal.run)
+        self._task = self.history.task
+        self._workers = workers
+        self.journal = journal
+        self._progress = progress
+        self._clock = clock or Clock()
+
+    def measure_baseline(self) -> None:
+        """PyTorch, and then the user's own kernel."""
+        history = self.history
+        if not history.survey:
+            self._begin(f"Compiling and timing the baseline of {self._task.context.name}")
+            artifacts = earlier_artifacts(self.journal.database, self._task, self._workers.device)
+            start = time.monotonic()
+            request = partial(Evaluator.baseline, task=self._task, artifacts=artifacts)
+            history.survey = survey = ask(self._workers, request)
+            history.baselines = list(survey.baselines)
+            self.journal.set_survey(survey, time.monotonic() - start)
+            for note in {baseline.note for baseline in survey.baselines} - {""}:
+                self._progress.note(note)
+        if history.plan.own:
+            for position, own in self.measure_alone(history.plan.own, find_ranges=True).items():
+                history.baselines[position] = own.lead.baseline.model_copy(
+                    update={"own": own.lead.time}
+                )
+            self.journal.set_baselines(history.baselines)
+
+    def measure_alone(self, candidate: Candidate, find_ranges: bool = False) -> dict[int, Winner]:
+        """Its best configuration against PyTorch on each workload, whether it wins or not."""
+        self.judge([Entry(candidate=candidate)])
+        while True:
+            # A configuration that fails its confirmation leaves its place to the next fastest.
+            measured = self.history.measured(candidate)
+            missing = [i for i in range(len(self._task.workloads)) if i not in measured]
+            rankings = {i: self.history.ranking(i, candidate) for i in missing}
+            fastest = {i: ranking[0].entry for i, ranking in rankings.items() if ranking}
+            if not fastest:
+                return measured
+            entry, workloads = _by_entry(fastest)[0]
+            evaluation = self._confirm(entry, workloads, {}, find_ranges)
+            self._record(entry.candidate, evaluation)
+            if evaluation.verdict == Verdict.INFRA_ERROR:
+                raise InfraError(f"{candidate.name} could not be measured. {evaluation.reason}")
+
+    def judge(self, proposals: Sequence[Proposal]) -> None:
+        """Examines those that are new, and tunes the correct ones."""
+        entries = []
+        for proposal in self._new(proposals):
+            self.journal.add_candidate(proposal.candidate)
+            if isinstance(proposal, Attempt):
+                self._record(proposal.candidate, proposal.evaluation)
+            else:
+                entries.append(proposal)
+        self._run("examine", entries)
+        while not self._clock.is_spent and (entries := second_chances(self.history)):
+            self._run("examine", entries)
+        # Triton compiles for each configuration. Native code was built once, by the examination.
+        triton: list[Entry] = []
+        native: list[Entry] = []
+        for entry in untried_configurations(self.history):
+            languages = self.history.examination(entry.candidate).languages
+            (triton if "triton" in languages else native).append(entry)
+        self._run("tune", native, build_ahead=False)
+        self._run("tune", triton)
+
+    def confirm_leaders(self) -> None:
+        positions = range(len(self._task.workloads))
+        while finalists := {i: entry for i in positions if (entry := self._finalist(i))}:
+            entry, workloads = _by_entry(finalists)[0]
+            own = {position: own.entry for position, own in self.history.own.items()}
+            evaluation = self._confirm(entry, workloads, own, find_ranges=True)
+            wins = [lead for lead in evaluation.leads if self._takes_over(lead)]
+            self._record(entry.candidate, evaluation, wins)
+
+    def count(self, candidate: Candidate) -> None:
+        """Reads the hardware's counters for its best configuration, where that can be done."""
+        history = self.history
+        earlier = [a for a in history.attempts if a.evaluation.stage == "profile"]
+        ranking = history.ranking(history.by_weight[0], candidate)
+        is_futile = any(a.candidate == candidate or not a.evaluation.profiles for a in earlier)
+        if history.device.type == "cuda" and ranking and not is_futile:
+            self._begin(f"Profiling {candidate.name}")
+            request = partial(Evaluator.profile, task=self._task, entry=ranking[0].entry)
+            self._record(candidate, ask(self._workers, request))
+
+    def release(self) -> None:
+        """Does nothing if the current release already holds the same."""
+        history = self.history
+        own = {
+            position: own
+            for position, own in history.own.items()
+            if own.lead.wins and history.examination(own.entry.candidate).is_exportable
+        }
+        run = find_run(self.journal.database, self.journal.run)
+        current = current_release(self.journal.database, run.task.context.name, run.device.kind)
+        if routes := next_routes(run, history.attempts, own, current):
+            self.journal.add_release(routes)
+
+    def _new(self, proposals: Sequence[Proposal]) -> list[Proposal]:
+        known = {essence(each.source): each for each in self.history.candidates}
+        new = []
+        for proposal in proposals:
+            candidate, key = proposal.candidate, essence(proposal.candidate.source)
+            if key not in known:
+                known[key] = candidate
+                new.append(proposal)
+            elif candidate.origin == "model" and known[key].name != candidate.name:
+                if candidate.name not in self.history.repeats:
+                    self._progress.note(f"{candidate.name} repeats {known[key].name}.")
+                self.history.repeats[candidate.name] = known[key].name
+        return new
+
+    def _run(self, stage: Stage, entries: list[Entry], build_ahead: bool = True) -> None:
+        if not entries or self._clock.is_spent:
+            return
+        names = ", ".join(dict.fromkeys(entry.candidate.name for entry in entries))
+        self._begin(f"{'Examining' if stage == 'examine' else 'Tuning'} {names}")
+        for entry, evaluation in judge_all(self._workers, stage, self._task, entries, build_ahead):
+            self._record(entry.candidate, evaluation)
+            self._clock.check_deadline()
+            if self._clock.is_spent:
+                return
+
+    def _finalist(self, workload: int) -> Entry | None:
+        """The fastest claim that is yet to be confirmed, if it would be the best so far."""
+        history = self.history
+        best = history.baselines[workload].best
+        for holder in filter(None, (history.own.get(workload), history.winners.get(workload))):
+            claims = [a for a in history.ranking(workload) if a.entry == holder.entry]
+            best = min(
+                best, holder.lead.time, *(a.evaluation.timings[workload].time for a in claims)
+            )
+        for attempt in history.ranking(workload):
+            finals = history.confirmations(attempt.candidate, workload)
+            if (
+                attempt.evaluation.timings[workload].time * WINNING_MARGIN < best
+                and attempt.candidate.origin != "user"
+                and len(finals) < MAX_FINALS
+                and attempt.entry not in [final.entry for final in finals]
+            ):
+                return attempt.entry
+        return None
+
+    def _takes_over(self, lead: Lead) -> bool:
+        holder = self.history.winners.get(lead.workload)
+        return lead.wins and (holder is None or lead.speedup > holder.lead.speedup)
+
+    def _confirm(
+        self, entry: Entry, workloads: list[int], own: dict[int, Entry], find_ranges: bool
+    ) -> Evaluation:
+        self._begin(f"Measuring {entry.candidate.name} against the baseline")
+        request = partial(
+            Evaluator.confirm,
+            task=self._task,
+            entry=entry,
+            workloads=workloads,
+            own=own,
+            find_ranges=find_ranges,
+            artifacts=self.history.survey.artifacts if self.history.survey else "",
+        )
+        return ask(self._workers, partial(retried, request))
+
+    def _begin(self, activity: str) -> None:
+        self._clock.check_deadline()
+        self._progress.doing(activity)
+
+    def _record(
+        self, candidate: Candidate, evaluation: Evaluation, wins: Sequence[Lead] = ()
+    ) -> None:
+        history, attempt = self.history, Attempt(candidate=candidate, evaluation=evaluation)
+        history.add(attempt)
+        revoked = [win for win in history.wins if not history.stands(win.entry)]
+        self.journal.add_attempt(attempt, wins, revoked)
+        self.journal.set_seconds(self._clock.seconds)
+        history.wins = [win for win in history.wins if win not in revoked]
+        history.wins += [Winner(entry=attempt.entry, lead=lead) for lead in wins]
+        if evaluation.verdict == Verdict.INVALID_TASK:
+            raise InvalidTask(evaluation.reason)
+        self._progress.judged(attempt)
+
+
+def _by_entry(entries: dict[int, Entry]) -> list[tuple[Entry, list[int]]]:
+    """Workloads that share a finalist share its fresh process."""
+    groups: dict[str, tuple[Entry, list[int]]] = {}
+    for workload, entry in entries.items():
+        groups.setdefault(entry.model_dump_json(), (entry, []))[1].append(workload)
+    return list(groups.values())

@@ -1,0 +1,78 @@
+"""The arguments that several commands share. Nothing here may import torch."""
+
+import inspect
+import math
+from collections.abc import Callable, Mapping
+from typing import Annotated, Any, Literal, TypeVar
+
+from typer import Argument, BadParameter, Option
+
+Command = TypeVar("Command", bound=Callable[..., None])
+LARGEST_NUMBER = 999_999_999  # that every database's integer holds
+
+
+def _finite(value: Any) -> Any:
+    numbers = value if isinstance(value, tuple) else [value or 0]
+    if not all(0 <= number < math.inf for number in numbers):
+        raise BadParameter("It must be a finite number, and not negative.")
+    return value
+
+
+Target = Annotated[str, Argument(help="A built-in op, a context file or a KernelBench problem.")]
+Device = Annotated[
+    Literal["cpu", "cuda"] | None, Option(help="By default cuda, where there is a GPU.")
+]
+Timeout = Annotated[
+    float,
+    Option(
+        min=0.1, max=86400, callback=_finite, help="Seconds that a candidate may build and run for."
+    ),
+]
+Dtype = Annotated[str | None, Option(help="For a KernelBench problem: fp32, fp16 or bf16.")]
+Json = Annotated[bool, Option("--json", help="Print one JSON value on standard output.")]
+TimeLimit = Annotated[
+    float | None,
+    Option(callback=_finite, metavar="SECONDS", help="Stop after this long, to be resumed later."),
+]
+BenchNumber = Annotated[int | None, Option(min=1, max=LARGEST_NUMBER, help="A bench's number.")]
+FallbackModel = Annotated[str | None, Option(help="The model to go on with if the first fails.")]
+
+# By their names in a Plan. None leaves the default, or what a resumed run had.
+_PLAN_OPTIONS: dict[str, object] = {
+    "model": Annotated[str | None, Option(help="A chat model that writes kernels.")],
+    "fallback_model": FallbackModel,
+    "batch": Annotated[
+        str | None, Option(metavar="FILE", help="Write the requests to this JSONL file, and stop.")
+    ],
+    "parallel": Annotated[
+        int | None, Option(min=1, max=16, help="Requests at a time. Default: 3.")
+    ],
+    "max_requests": Annotated[int | None, Option(min=0, help="For each target. Default: 8.")],
+    "max_seconds": Annotated[float | None, Option(callback=_finite, help="For each target.")],
+    "max_total_tokens": Annotated[int | None, Option(min=0, help="For each target.")],
+    "max_cost": Annotated[float | None, Option(callback=_finite, help="Dollars for each target.")],
+    "price": Annotated[
+        tuple[float, float] | None,
+        Option(callback=_finite, metavar="IN OUT", help="Dollars for a million tokens."),
+    ],
+    "max_tokens": Annotated[int | None, Option(min=1, help="The longest reply.")],
+    "patience": Annotated[
+        int | None, Option(min=1, help="Stop after this many replies without a gain. Default: 6.")
+    ],
+}
+
+
+def with_plan_options(command: Command) -> Command:
+    """Declares the options that the command takes as `**options`."""
+    *named, _ = inspect.signature(command).parameters.values()
+    added = [
+        inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
+        for name, annotation in _PLAN_OPTIONS.items()
+    ]
+    vars(command)["__signature__"] = inspect.Signature([*named, *added])
+    command.__annotations__ |= _PLAN_OPTIONS
+    return command
+
+
+def given(options: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in options.items() if value is not None}
