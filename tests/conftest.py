@@ -137,19 +137,22 @@ class ScriptedProvider(BaseHTTPRequestHandler):
         request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         self.server.requests.append(request)
         answer = self.server.script.pop(0)
+        answer = answer() if callable(answer) else answer
         if isinstance(answer, str):
             answer = 200, {"choices": [{"message": {"content": answer}, "finish_reason": "stop"}]}
-        self.respond(*answer)
+        if answer:
+            self.respond(*answer)
 
     def do_GET(self):
         self.respond(self.server.listing_status, {})
 
-    def respond(self, status, body):
+    def respond(self, status, body, headers=None):
         content = body if isinstance(body, bytes) else json.dumps(body).encode()
         self.send_response(status)
         self.send_header("Content-Type", "application/json")
         self.send_header("Content-Length", str(len(content)))
-        self.send_header("Retry-After-Ms", "1")
+        for header in (headers or {}).items():
+            self.send_header(*header)
         self.end_headers()
         self.wfile.write(content)
 
@@ -159,7 +162,11 @@ class ScriptedProvider(BaseHTTPRequestHandler):
 
 @pytest.fixture
 def provider(monkeypatch):
-    """A chat server whose `script` holds its answers: texts, or pairs of a status and a body."""
+    """A chat server whose `script` holds its answers.
+
+    Each is a text, a status with a body and perhaps headers, None to hang up, or a function that
+    gives one of those.
+    """
     with ThreadingHTTPServer(("127.0.0.1", 0), ScriptedProvider) as server:
         server.script, server.requests, server.listing_status = [], [], 200
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()

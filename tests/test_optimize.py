@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -20,6 +21,20 @@ EXAMPLES = Path(__file__).parent.parent / "examples"
 WASTEFUL = "values, order = x.sort(-1)\nreturn values.gather(-1, order.argsort(-1)).tanh()"
 WORKLOADS = '[{"rows": 32, "columns": 4096}]'
 QUICK = "def run(x):\n    return x.tanh()\n"
+NATIVE = """
+SOURCE = '''#include <cmath>
+#include <cstdint>
+extern "C" void apply(const float* x, float* y, int64_t n) {
+  for (int64_t i = 0; i < n; ++i) y[i] = std::tanh(x[i]);
+}'''
+def build(toolchain):
+    global native
+    native = toolchain.cpp(SOURCE)
+def run(x):
+    y = x.new_empty(x.shape)
+    native.apply(x, y, x.numel())
+    return y
+"""
 USE_THE_EXPORT = """
 import runpy, sys, torch
 sys.modules["warpsmith"] = None
@@ -41,6 +56,10 @@ for rule in export["RULES"]:
 
 def fenced(code):
     return f"```python\n{code}```"
+
+
+def shown(warpsmith):
+    return json.loads(warpsmith("show", "--json").stdout)
 
 
 def packets_with_nowhere_to_go():
@@ -87,7 +106,9 @@ def test_the_model_sees_its_verdicts_and_its_winner_outlives_the_run(
     crash, wrong = fenced("import os\nos.abort()\n"), fenced(QUICK.replace("tanh", "sin"))
     provider.script = ["No.", crash, wrong, wrong, fenced(QUICK)]
     words = ("optimize", path, "--device", "cpu", "--json")
-    result = json.loads(warpsmith(*words, "--model", "m", "--max-requests", 5).stdout)
+    result = json.loads(
+        warpsmith(*words, "--model", "m", "--max-requests", 5, "--parallel", 1).stdout
+    )
     assert (result["candidates"], result["release"]) == (4, 1)
     assert result["workloads"][0]["kernel"]["candidate"] == "reply_5"
 
@@ -98,7 +119,7 @@ def test_the_model_sees_its_verdicts_and_its_winner_outlives_the_run(
     assert "reply_2: crashed" in prompts[2]
     assert "reply_3: incorrect" in prompts[3]
     assert "x.sin()" in prompts[3]
-    assert "same as reply_3" in prompts[4]
+    assert "reply_4 was the same as reply_3" in prompts[4]
 
     again = json.loads(warpsmith(*words).stdout)
     assert again["workloads"][0]["kernel"]["origin"] == "release"
@@ -114,7 +135,9 @@ def test_the_users_kernel_is_the_start_and_the_one_to_beat(
     slower = "def run(x):\n    return [x.tanh() for _ in range(4)][0]\n"
     provider.script = [fenced(slower), (400, {"error": {"message": "out of credit"}})]
     words = ("optimize", context_file(WASTEFUL, workloads=WORKLOADS), "--device", "cpu", "--json")
-    result = warpsmith(*words, "--from", tmp_path / "own.py", "--model", "m", status=3)
+    result = warpsmith(
+        *words, "--from", tmp_path / "own.py", "--model", "m", "--parallel", 1, status=3
+    )
     answer = json.loads(result.stdout)
     assert QUICK in provider.requests[0]["messages"][-1]["content"]
     assert (answer["speedup"], answer["candidates"], answer["status"]) == (None, 2, "failed")
@@ -137,6 +160,7 @@ def test_a_signal_keeps_the_winner_and_leaves_no_process(warpsmith, provider, co
         "cpu",
         "--model",
         "m",
+        "--parallel=1",
     ]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     # A shell ignores SIGINT in its background jobs, and the tests may be one.
@@ -151,12 +175,68 @@ def test_a_signal_keeps_the_winner_and_leaves_no_process(warpsmith, provider, co
         table, errors = process.communicate(timeout=120)
     left = psutil.wait_procs(family, timeout=0 if ending == signal.SIGINT else 30)[1]
     assert [p.cmdline() for p in left if p.is_running() and p.status() != "zombie"] == []
-    run = json.loads(warpsmith("show", "--json").stdout)
+    run = shown(warpsmith)
     assert run["workloads"][0]["kernel"]["candidate"] == "reply_1"
     if ending == signal.SIGINT:
         assert (process.returncode, run["status"], run["release"]) == (130, "interrupted", 1)
         assert "Next: warpsmith export" in table
         assert "Traceback" not in errors
+
+
+def test_a_killed_run_is_resumed_and_pays_for_nothing_twice(warpsmith, provider, context_file):
+    def kill():
+        process.kill()
+
+    provider.script = [fenced(QUICK.replace("tanh", "sin")), kill, fenced(QUICK)]
+    path = context_file(WASTEFUL, workloads=WORKLOADS)
+    words = ["optimize", path, "--device=cpu", "--model=m", "--parallel=1", "--max-requests=2"]
+    with subprocess.Popen([sys.executable, "-m", "warpsmith", *words]) as process:
+        assert process.wait(300) == -signal.SIGKILL
+    resumed = warpsmith("resume")
+    assert "baseline of" not in resumed.stderr
+    assert "Next: warpsmith export" in resumed.stdout
+    assert provider.requests[1:] == [provider.requests[1]] * 2
+    steps = [(e["candidate"], e["stage"]) for e in shown(warpsmith)["evaluations"]]
+    assert steps == [("reply_1", "examine"), ("reply_2", "examine"), ("reply_2", "confirm")]
+    assert "nothing left to do" in warpsmith("resume").stderr
+
+
+def test_a_bench_goes_through_batches_from_its_database_alone(
+    warpsmith, context_file, tmp_path, home
+):
+    def resume(reply):
+        lines = map(json.loads, requests.read_text().splitlines())
+        body = {"choices": [{"message": {"content": reply}}]}
+        answers = ({"custom_id": line["custom_id"], "response": {"body": body}} for line in lines)
+        results.write_text("\n".join(map(json.dumps, answers)))
+        return json.loads(
+            warpsmith("resume", "--results", results, "--json", WARPSMITH_HOME=elsewhere).stdout
+        )
+
+    requests, results, elsewhere = tmp_path / "requests", tmp_path / "results", tmp_path / "home"
+    context_file(WASTEFUL, workloads=WORKLOADS, name="slow")
+    context_file("return x.sigmoid()", name="unsolved")
+    context_file("return x * 0", name="constant")
+    (tmp_path / "notes.py").write_text("text = 1")
+    options = ("--model=m", "--batch", requests, "--parallel=1", "--max-requests=2", "--device=cpu")
+    paused = warpsmith("bench", tmp_path, *options, "--time-limit=0").stdout
+    assert "Next: warpsmith resume --bench 1" in paused
+    for path in tmp_path.glob("*.py"):
+        path.unlink()
+    assert "holds 2 requests" in warpsmith("resume").stdout
+    elsewhere.mkdir()
+    shutil.copy(home / "warpsmith.db", elsewhere)
+
+    assert resume("No.")["requests"] == {str(requests): 2}
+    report = resume(fenced(NATIVE))
+    assert [run["status"] for run in report["runs"]] == ["invalid", "finished", "finished"]
+    assert (report["valid"], report["replies"], list(report["refused"])) == (2, 4, ["notes.py"])
+    assert (report["share_correct"], report["fast_p"]["1"]) == (0.5, 0.5)
+    means = [each["geometric_mean"] for each in report["rounds"]]
+    assert means == pytest.approx([1, 1, report["runs"][1]["speedup"] ** 0.5])
+    assert min(report["tokens"], report["device_seconds"]) > 0
+    assert requests.read_text() == ""
+    assert "round 2" in warpsmith("show", "--bench", 1, WARPSMITH_HOME=elsewhere).stdout
 
 
 def test_the_example_is_judged_correct(warpsmith):

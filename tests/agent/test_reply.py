@@ -1,16 +1,14 @@
 import pytest
 
 from warpsmith.agent.reply import NoCode, code_in
-from warpsmith.storage.records import Reply
+from warpsmith.storage.exchange import Reply
 
 CODE = "def run(x):\n    return x\n"
 BLOCK = f"```python\n{CODE}```\n"
 
 
 def reply(text, cut_off=False):
-    return Reply(
-        model="m", messages=(), text=text, cut_off=cut_off, prompt_tokens=0, completion_tokens=0
-    )
+    return Reply(model="m", text=text, cut_off=cut_off)
 
 
 @pytest.mark.parametrize(

@@ -22,10 +22,12 @@ def run(winners, rows=(1, 2), compiled=2.0, context=CONTEXT):
         ended=None,
         task=Task(context=context, workloads=workloads, timeout=1),
         device=describe_device("cpu"),
-        model=None,
         candidates=1,
         baselines=[Baseline(floor=1, eager=4, compiled=compiled)] * len(rows),
-        winners=winners,
+        wins=[
+            each.model_copy(update={"lead": each.lead.model_copy(update={"workload": position})})
+            for position, each in winners.items()
+        ],
         release=None,
     )
 

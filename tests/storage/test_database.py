@@ -2,17 +2,19 @@ import sqlite3
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
+import psutil
 import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
-from warpsmith.errors import StorageFailed, UnknownName
+from warpsmith.errors import RunIsBusy, StorageFailed, UnknownName
 from warpsmith.evaluators.evaluation import Evaluation, Task, Verdict
 from warpsmith.evaluators.machine import describe_device
 from warpsmith.kernels.candidate import Candidate
 from warpsmith.kernels.catalog import read_target
 from warpsmith.storage.database import Database
-from warpsmith.storage.journal import Journal
+from warpsmith.storage.journal import Journal, add_run
+from warpsmith.storage.plan import Plan
 from warpsmith.storage.queries import attempts_of, current_releases, find_run, recent_runs
 from warpsmith.storage.records import Attempt, Route
 from warpsmith.storage.tables import Row, RunRow
@@ -28,7 +30,7 @@ def database():
 
 def start(database, kind="one"):
     device = describe_device("cpu").model_copy(update={"kind": kind})
-    return Journal(database, "optimize", TASK, device, model=None)
+    return Journal(database, add_run(database, "optimize", TASK, device, Plan()))
 
 
 def test_the_migrations_give_the_declared_tables(database):
@@ -62,6 +64,22 @@ def test_a_run_whose_process_is_gone_shows_as_killed(database):
         row = session.get_one(RunRow, run)
         row.owner = {**row.owner, "born": 0}
     assert find_run(database, run).status == "killed"
+
+
+def test_a_run_has_one_owner(database):
+    def hand_to(**owner):
+        with database.transaction() as session:
+            row = session.get_one(RunRow, journal.run)
+            row.owner = {**row.owner, **owner}
+
+    journal, parent = start(database), psutil.Process().parent()
+    hand_to(pid=parent.pid, born=parent.create_time())
+    with pytest.raises(RunIsBusy, match=f"still going, in process {parent.pid}"):
+        Journal(database, journal.run)
+    hand_to(host="elsewhere")
+    with pytest.raises(RunIsBusy, match="resumed on elsewhere"):
+        journal.end("finished")
+    Journal(database, journal.run).end("finished")
 
 
 def test_many_writers_can_open_a_new_database_at_once():

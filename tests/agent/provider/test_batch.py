@@ -1,0 +1,142 @@
+import json
+from contextlib import closing
+
+import pytest
+
+from warpsmith.agent.provider.answering import answer
+from warpsmith.agent.provider.batch import take_results, write_requests
+from warpsmith.errors import BadInput, ProviderFailed
+from warpsmith.evaluators.evaluation import Task
+from warpsmith.evaluators.machine import describe_device
+from warpsmith.kernels.catalog import read_target
+from warpsmith.storage.database import Database
+from warpsmith.storage.exchange import Move, Request
+from warpsmith.storage.journal import Journal, add_run
+from warpsmith.storage.mail import exchanges_of
+from warpsmith.storage.plan import Plan
+from warpsmith.storage.queries import find_run
+
+TEXT = "é \u2028 ```"
+
+
+@pytest.fixture
+def database():
+    with closing(Database()) as database:
+        yield database
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "ä requests.jsonl"
+
+
+def start(database, *keys):
+    task, plan = Task.of(read_target("softmax"), "cpu", 10), Plan(model="m", max_tokens=9)
+    journal = Journal(database, add_run(database, "optimize", task, describe_device("cpu"), plan))
+    for key in keys:
+        messages = ({"role": "user", "content": key},)
+        move = Move(kind="explore")
+        journal.add_request(
+            Request(key=key, number=1, round=1, move=move, brevity=0, messages=messages)
+        )
+    return journal.run
+
+
+def write(database, path, *runs):
+    write_requests(database, [find_run(database, run) for run in runs], path)
+    return [json.loads(line) for line in path.read_text().splitlines()]
+
+
+def result(key, text=TEXT, status=200, body=None):
+    body = body or {"choices": [{"message": {"content": text}}]}
+    fields = {"id": "b", "custom_id": key, "response": {"status_code": status, "body": body}}
+    return json.dumps({**fields, "error": None}, ensure_ascii=False)
+
+
+def take(database, path, *lines):
+    notes, results = [], path.with_name("results.jsonl")
+    results.write_text("\n".join(lines), encoding="utf-8")
+    take_results(database, results, notes.append)
+    return notes
+
+
+def texts(database, run):
+    return [each.reply and each.reply.text for each in exchanges_of(database, run)]
+
+
+def test_a_request_is_a_line_of_the_batch_api(database, path):
+    body = {"model": "m", "messages": [{"role": "user", "content": "a"}], "max_tokens": 9}
+    assert write(database, path, start(database, "a")) == [
+        {"custom_id": "a", "method": "POST", "url": "/v1/chat/completions", "body": body}
+    ]
+
+
+def test_one_file_holds_what_several_runs_still_wait_for(database, path):
+    first, second = start(database, "a", "b"), start(database, "c")
+    write(database, path, first)
+    assert [line["custom_id"] for line in write(database, path, second)] == ["a", "b", "c"]
+    take(database, path, result("a"))
+    assert [line["custom_id"] for line in write(database, path, second)] == ["b", "c"]
+
+
+def test_results_may_be_shuffled_missing_failed_foreign_or_cut(database, path):
+    run = start(database, "a", "b", "c", "d", "e", "f")
+    expired = json.dumps({"custom_id": "c", "response": None, "error": {"code": "batch_expired"}})
+    failed = result("d", status=500, body={"error": {"message": "it fell"}})
+    lines = result("b", "second"), expired, failed, result("z"), result("a"), result("f")[:40]
+    notes = take(database, path, *lines)
+    assert texts(database, run) == [TEXT, "second", None, None, None, None]
+    assert [line["custom_id"] for line in write(database, path, run)] == ["c", "d", "e", "f"]
+    for cause in ("line 6", "batch_expired", "it fell", "'z' is not a request"):
+        assert cause in " ".join(notes)
+
+
+def test_the_first_result_stays(database, path):
+    run = start(database, "a")
+    take(database, path, result("a", "first"), result("a", "second"))
+    take(database, path, result("a", "third"))
+    assert texts(database, run) == ["first"]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("ending", ["\n", "\r\n", "\n \n"])
+def test_results_are_read_as_people_save_them(database, path, encoding, ending):
+    run = start(database, "a", "b")
+    path.write_bytes((result("a") + ending + result("b") + ending).encode(encoding))
+    assert take_results(database, path, pytest.fail) == [run]
+    assert texts(database, run) == [TEXT, TEXT]
+
+
+def test_a_refused_token_limit_goes_out_under_its_other_name(database, path):
+    run = start(database, "a")
+    take(database, path, result("a", status=400, body={"error": {"param": "max_tokens"}}))
+    [line] = write(database, path, run)
+    assert (line["body"].get("max_tokens"), line["body"]["max_completion_tokens"]) == (None, 9)
+
+
+def test_a_wrong_file_of_results_is_explained(database, path):
+    requests = json.dumps(write(database, path, start(database, "a"))[0])
+    for line, cause in (("", "is empty"), (requests, "line 1.*neither"), (result("z"), "_HOME")):
+        with pytest.raises(BadInput, match=cause):
+            take(database, path, line)
+
+
+@pytest.mark.parametrize("content", ["my notes", result("a")])
+def test_another_kind_of_file_is_not_overwritten(database, path, content):
+    path.write_text(content, encoding="utf-8")
+    with pytest.raises(BadInput, match="another name"):
+        write(database, path, start(database, "a"))
+    assert path.read_text(encoding="utf-8") == content
+
+
+def test_answering_goes_on_where_it_failed(database, path, provider, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", "sk-secret")
+    run, results = start(database, "a", "b"), path.with_name("results.jsonl")
+    write(database, path, run)
+    provider.script = ["one for sk-secret", (403, {}), "two"]
+    with pytest.raises(ProviderFailed):
+        answer(path, results, None, 1, print)
+    assert answer(path, results, None, 1, print) == 1
+    assert "sk-secret" not in results.read_text()
+    take_results(database, results, pytest.fail)
+    assert texts(database, run) == ["one for [key]", "two"]
