@@ -11,7 +11,7 @@ from warpsmith.evaluators.evaluation import Entry, Task
 from warpsmith.evaluators.evaluator import Evaluator
 from warpsmith.kernels.candidate import Candidate
 from warpsmith.kernels.catalog import read_target
-from warpsmith.workers.pipeline import built, judge_all
+from warpsmith.workers.pipeline import Orders, judge_all
 from warpsmith.workers.workers import ask, open_workers
 
 pytestmark = pytest.mark.ray
@@ -81,6 +81,9 @@ def test_entries_are_built_on_the_cluster_and_each_gets_its_own_verdict(workers,
     ]
     as_gpu = workers.device.model_copy(update={"type": "cuda", "architecture": "sm_90"})
     building = SimpleNamespace(device=as_gpu, build=workers.build, map=workers.map)
-    assert all(builds for _, builds in built(building, "examine", task, entries))
+    orders = Orders(building, "examine", task)
+    orders.place(entries[1:])
+    built = {entry.candidate.name: bool(builds) for entry, builds in orders.collect(entries)}
+    assert built == {"correct": False, "incorrect": True, "crashed": True}
     judged = judge_all(building, "examine", task, entries)
     assert {e.candidate.name: found.verdict for e, found in judged} == {n: n for n in bodies}

@@ -17,7 +17,7 @@ from warpsmith.shipping.release import next_routes
 from warpsmith.storage.journal import Journal
 from warpsmith.storage.queries import current_release, earlier_artifacts, find_run
 from warpsmith.storage.records import Attempt, Winner
-from warpsmith.workers.pipeline import Stage, judge_all, retried
+from warpsmith.workers.pipeline import Orders, Stage, judge_all, retried
 from warpsmith.workers.workers import Workers, ask
 
 MAX_FINALS = 2  # of one candidate on one workload; more would only give luck more chances
@@ -33,6 +33,7 @@ class Trials:
         self.journal = journal
         self._progress = progress
         self._clock = clock or Clock()
+        self._to_tune = Orders(workers, "tune", self._task)
 
     def measure_baseline(self) -> None:
         """PyTorch, and then the user's own kernel."""
@@ -83,14 +84,7 @@ class Trials:
         self._run("examine", entries)
         while not self._clock.is_spent and (entries := second_chances(self.history)):
             self._run("examine", entries)
-        # Triton compiles for each configuration. Native code was built once, by the examination.
-        triton: list[Entry] = []
-        native: list[Entry] = []
-        for entry in untried_configurations(self.history):
-            languages = self.history.examination(entry.candidate).languages
-            (triton if "triton" in languages else native).append(entry)
-        self._run("tune", native, build_ahead=False)
-        self._run("tune", triton)
+        self._run("tune", self._order_configurations())
 
     def confirm_leaders(self) -> None:
         positions = range(len(self._task.workloads))
@@ -139,16 +133,25 @@ class Trials:
                 self.history.repeats[candidate.name] = known[key].name
         return new
 
-    def _run(self, stage: Stage, entries: list[Entry], build_ahead: bool = True) -> None:
+    def _run(self, stage: Stage, entries: list[Entry]) -> None:
         if not entries or self._clock.is_spent:
             return
         names = ", ".join(dict.fromkeys(entry.candidate.name for entry in entries))
         self._begin(f"{'Examining' if stage == 'examine' else 'Tuning'} {names}")
-        for entry, evaluation in judge_all(self._workers, stage, self._task, entries, build_ahead):
+        orders = self._to_tune if stage == "tune" else None
+        for entry, evaluation in judge_all(self._workers, stage, self._task, entries, orders):
             self._record(entry.candidate, evaluation)
+            if stage == "examine":
+                self._order_configurations()  # they compile while the others are examined
             self._clock.check_deadline()
             if self._clock.is_spent:
                 return
+
+    def _order_configurations(self) -> list[Entry]:
+        """Triton compiles for each. Native code was built once, by the examination."""
+        entries, examination = untried_configurations(self.history), self.history.examination
+        self._to_tune.place([e for e in entries if "triton" in examination(e.candidate).languages])
+        return entries
 
     def _finalist(self, workload: int) -> Entry | None:
         """The fastest claim that is yet to be confirmed, if it would be the best so far."""

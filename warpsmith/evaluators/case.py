@@ -50,9 +50,17 @@ class Case:
         return f"On {self.family} inputs at {', '.join([label(self.sizes), *strided])}"
 
     @property
+    def tensors(self) -> list[torch.Tensor]:
+        return [*self.inputs, *(each.truth for each in self.expected)]
+
+    @property
     def elements(self) -> int:
         """Of its largest input or output."""
-        return max(x.numel() for x in (*self.inputs, *(each.truth for each in self.expected)))
+        return max(x.numel() for x in self.tensors)
+
+    def constants(self, context: Context) -> dict[str, torch.Tensor]:
+        declared = zip(context.inputs.items(), self.inputs, strict=True)
+        return {name: x for (name, tensor), x in declared if tensor.constant}
 
     def binding(self) -> Binding:
         slots, end = [], 0
@@ -94,13 +102,15 @@ def draw_case(
     sizes: Sizes,
     family: str,
     generator: torch.Generator,
-    seed: int | None = None,
+    like: Case | None = None,
     layouts: dict[str, Layout] | None = None,
     usual_sizes: Sequence[float] = (),
 ) -> Case:
-    seed = secret_seed() if seed is None else seed
+    """It shares the constant inputs of `like`."""
+    seed = like.seed if like else secret_seed()
     try:
-        inputs = draw_inputs(context, sizes, family, generator, seed)
+        constants = like.constants(context) if like else seed
+        inputs = draw_inputs(context, sizes, family, generator, constants)
     except RuntimeError as error:
         if is_out_of_memory(error):
             raise

@@ -197,6 +197,21 @@ class Evaluator:
         builds: str,
         judge: Callable[[Exam, Contender], Passed],
     ) -> Evaluation:
+        """No verdict may come from the memory that the judge spends on being quick."""
+        evaluation = self._attempt(stage, task, entry, builds, judge)
+        is_short = evaluation.verdict in (Verdict.OUT_OF_MEMORY, Verdict.INFRA_ERROR)
+        if is_short and self._exam and self._exam.make_room():
+            return self._attempt(stage, task, entry, builds, judge)
+        return evaluation
+
+    def _attempt(
+        self,
+        stage: Stage,
+        task: Task,
+        entry: Entry,
+        builds: str,
+        judge: Callable[[Exam, Contender], Passed],
+    ) -> Evaluation:
         known: dict[str, object] = {"stage": stage, "config": entry.config or {}}
         start = time.monotonic()
         try:

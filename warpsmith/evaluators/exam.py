@@ -15,11 +15,11 @@ from warpsmith.evaluators.device import Device
 from warpsmith.evaluators.evaluation import Failure, Task
 from warpsmith.evaluators.inputs import SPECIAL, TYPICAL, draw_inputs, families, secret_generator
 from warpsmith.evaluators.lookout import Lookout
-from warpsmith.evaluators.memory import is_out_of_memory
+from warpsmith.evaluators.memory import fit_in_spare_memory, is_out_of_memory
 from warpsmith.evaluators.probes import Probe, plan_probes
 from warpsmith.evaluators.sizes import PROBE_ELEMENTS, elements
 
-KEPT_ELEMENTS = 4 * PROBE_ELEMENTS  # larger probes are drawn anew each time
+KEPT_ELEMENTS = 4 * PROBE_ELEMENTS  # larger probes are kept only while there is room
 
 
 class Exam:
@@ -30,7 +30,9 @@ class Exam:
         self._generator = secret_generator(device.type)
         self._usual_sizes: list[float] = []
         self._kept: dict[int, Case | None] = {}
+        self._hoarded: dict[int, Case] = {}
         self.workloads = [self._admitted(workload.sizes) for workload in task.workloads]
+        self._may_hoard = not any(case.is_large for case in self.workloads)
         outputs = zip(*(case.expected for case in self.workloads), strict=False)
         self._usual_sizes = [min(each.usual_size() for each in output) for output in outputs]
         growth = max(case.elements // elements(self.context, case.sizes) for case in self.workloads)
@@ -60,13 +62,19 @@ class Exam:
             yield from self.probes(only=TYPICAL)
         yield from self.workloads
 
+    def make_room(self) -> bool:
+        """From now on, large probes are drawn anew each time. Says whether that freed memory."""
+        freed = bool(self._hoarded)
+        self._hoarded, self._may_hoard = {}, False
+        torch.cuda.empty_cache()
+        return freed
+
     def draw(self, sizes: Sizes) -> Case:
         return draw_case(self.context, sizes, TYPICAL, self._generator)
 
     def fresh_inputs(self, like: Case) -> list[torch.Tensor]:
         """New values for all inputs but the constant ones."""
-        declared = zip(self.context.inputs.items(), like.inputs, strict=True)
-        constants = {name: x for (name, tensor), x in declared if tensor.constant}
+        constants = like.constants(self.context)
         return draw_inputs(self.context, like.sizes, TYPICAL, self._generator, constants)
 
     def solve(self, sizes: Sizes, inputs: list[torch.Tensor], seed: int) -> Case:
@@ -87,19 +95,24 @@ class Exam:
         return True
 
     def _probe(self, number: int) -> Case | None:
-        if number in self._kept:
-            return self._kept[number]
-        probe = self._plan[number]
-        case = self._drawn_if_usable(probe)
+        if number in self._kept or number in self._hoarded:
+            return self._hoarded.get(number) or self._kept[number]
+        case = self._drawn_if_usable(self._plan[number], self.workloads[0])
         if case is None or case.elements <= KEPT_ELEMENTS:
             self._kept[number] = case
+        elif self._may_hoard and fit_in_spare_memory(
+            x for each in (case, *self._hoarded.values()) for x in each.tensors
+        ):
+            self._hoarded[number] = case
         return case
 
-    def _drawn_if_usable(self, probe: Probe, seed: int | None = None) -> Case | None:
+    def _drawn_if_usable(self, probe: Probe, typical: Case) -> Case | None:
+        # A problem makes its weights on the CPU, slowly, and the same way in every family.
+        like = typical if self.context.makes_inputs and probe.family != TYPICAL else None
         with suppress(Unusable):  # where the reference has no answer, none is asked for
             usual = () if probe.family == TYPICAL else self._usual_sizes
             case = draw_case(
-                self.context, probe.sizes, probe.family, self._generator, seed, probe.layouts, usual
+                self.context, probe.sizes, probe.family, self._generator, like, probe.layouts, usual
             )
             return replace(case, ragged=True)
         return None
@@ -152,7 +165,7 @@ class Exam:
         for family in families(self.context)[1:]:
             if lazy:
                 probe = Probe(typical.sizes, family, typical.layouts)
-                lazy = still_passing(self._drawn_if_usable(probe, typical.seed))
+                lazy = still_passing(self._drawn_if_usable(probe, typical))
         return next(iter(lazy), None)
 
 

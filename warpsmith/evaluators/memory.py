@@ -8,6 +8,7 @@ import torch
 
 # An ordinary case is held some 25 times over: in fp64, and in the buffers of three processes.
 LARGE_SHARE = 1 / 32
+SPARE_SHARE = 1 / 4  # what the judge may fill with cases that it could also draw again
 CHUNK_ELEMENTS = 1 << 24
 
 
@@ -18,7 +19,11 @@ def is_out_of_memory(error: BaseException) -> bool:
 
 
 def are_large(tensors: Iterable[torch.Tensor]) -> bool:
-    return sum(x.nbytes / _capacity(x.device) for x in tensors) > LARGE_SHARE
+    return _share(tensors) > LARGE_SHARE
+
+
+def fit_in_spare_memory(tensors: Iterable[torch.Tensor]) -> bool:
+    return _share({x.data_ptr(): x for x in tensors}.values()) <= SPARE_SHARE
 
 
 def chunks(x: torch.Tensor) -> tuple[torch.Tensor, ...]:
@@ -35,6 +40,10 @@ def wait_for(device_type: str) -> None:
     """Until every stream has written what it was asked to."""
     if device_type == "cuda":
         torch.cuda.synchronize()
+
+
+def _share(tensors: Iterable[torch.Tensor]) -> float:
+    return sum(x.nbytes / _capacity(x.device) for x in tensors)
 
 
 @cache

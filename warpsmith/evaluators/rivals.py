@@ -137,14 +137,12 @@ class Rivals:
         return Candidate(name="baseline", source=source, origin="baseline")
 
     def _assemble(self, exam: Exam, case: Case) -> _Lineup:
-        try:
-            self._session(exam).verify(case, EAGER)
-        except Failure as failure:
+        if obstacle := self._obstacle(exam, case, EAGER):
             self._pytorch.vacate()
             raise InvalidTask(
-                f"The reference fails when it runs alone in the sandbox. {failure.reason}. "
+                f"The reference fails when it runs alone in the sandbox. {obstacle}. "
                 "It may use only installed packages and the top-level code of its own file."
-            ) from None
+            )
         configs, notes = {"eager": EAGER}, []
         # Autotuning times kernels too, and a disturbed choice would stay in the cache.
         exam.lookout.steady(lambda: None)
@@ -167,7 +165,8 @@ class Rivals:
         try:
             self._session(exam).verify(case, config)
         except Failure as failure:
-            return failure.reason
+            # The judge's own memory must not thin out the baseline, under any name for the error.
+            return self._obstacle(exam, case, config) if exam.make_room() else failure.reason
         return ""
 
     def _time(self, exam: Exam, case: Case, config: Config) -> float:

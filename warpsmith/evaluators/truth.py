@@ -13,6 +13,7 @@ from warpsmith.evaluators.memory import are_large, chunks
 from warpsmith.evaluators.placing import placed
 
 PIECES = 16
+MOST_IN_FP64 = 1 << 26  # elements of one output
 SAME = 1e-9  # far above fp64's rounding, and far below what one row does to a batch's statistics
 
 Nudge = Callable[[torch.Tensor], None]
@@ -55,7 +56,7 @@ class Truth:
 
     def outputs(self, nudges: Sequence[Nudge] = ()) -> list[torch.Tensor]:
         """Large ones are rounded to fp32, which costs a small part of the least tolerance."""
-        dtypes = [self._kept_as(y.dtype) for y in self._outputs]
+        dtypes = list(map(self._kept_as, self._outputs))
         if not self._batched:
             whole = self._of_rows((), slice(None), nudges)
             _require_shapes(whole, self._outputs)
@@ -68,10 +69,10 @@ class Truth:
                 truth[rows] = _rounded(part, truth.dtype)
         return truths
 
-    def _kept_as(self, dtype: torch.dtype) -> torch.dtype:
-        if not dtype.is_floating_point:
-            return dtype
-        return torch.float32 if self._is_large and dtype != torch.float64 else torch.float64
+    def _kept_as(self, y: torch.Tensor) -> torch.dtype:
+        if not y.is_floating_point() or y.dtype == torch.float64:
+            return y.dtype
+        return torch.float32 if self._is_large or y.numel() > MOST_IN_FP64 else torch.float64
 
     def _of_rows(
         self, batched: Sequence[int], rows: slice, nudges: Sequence[Nudge] = ()

@@ -1,8 +1,9 @@
 """Judges many entries, while builders compile the ones that are still to come."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, as_completed
-from functools import partial
+from functools import cached_property, partial
 from itertools import groupby
 from typing import Literal
 
@@ -19,15 +20,65 @@ CONFIGS_PER_ORDER = 8  # few enough that the GPU starts on them soon
 Stage = Literal["examine", "tune"]
 
 
+class Orders:
+    """The builds for one stage of one task. They may be placed long before they are needed."""
+
+    def __init__(self, workers: Workers, stage: Stage, task: Task) -> None:
+        self._workers = workers
+        self._stage = stage
+        self._task = task
+        self._placed: dict[str, Future[str]] = {}
+
+    def place(self, entries: Sequence[Entry]) -> None:
+        if self._workers.device.type != "cuda":  # on a CPU, a build would disturb the timing
+            return
+        new = (entry for entry in entries if entry.model_dump_json() not in self._placed)
+        for candidate, group in groupby(new, lambda entry: entry.candidate):
+            same = list(group)
+            for start in range(0, len(same), CONFIGS_PER_ORDER):
+                batch = same[start : start + CONFIGS_PER_ORDER]
+                order = Order(
+                    source=candidate.source,
+                    problem=self._task.problem_for(candidate),
+                    configs=tuple(entry.config for entry in batch),
+                    calls=self._calls,
+                    device=self._workers.device,
+                    timeout=self._task.timeout,
+                )
+                keys = (entry.model_dump_json() for entry in batch)
+                self._placed |= dict.fromkeys(keys, self._workers.build(order))
+
+    def collect(self, entries: Sequence[Entry]) -> Iterator[tuple[Entry, str]]:
+        """Each entry with its builds, as they are done. One that was never placed has none."""
+        batches: dict[Future[str], list[Entry]] = defaultdict(list)
+        for entry in entries:
+            if future := self._placed.pop(entry.model_dump_json(), None):
+                batches[future].append(entry)
+            else:
+                yield entry, ""
+        for done in as_completed(batches):
+            builds = "" if done.exception() else done.result()
+            yield from ((entry, builds) for entry in batches.pop(done))
+
+    @cached_property
+    def _calls(self) -> tuple[tuple[Form, ...], ...]:
+        return planned_calls(self._task, with_probes=self._stage == "examine")
+
+
 def judge_all(
-    workers: Workers, stage: Stage, task: Task, entries: Sequence[Entry], build_ahead: bool = True
+    workers: Workers,
+    stage: Stage,
+    task: Task,
+    entries: Sequence[Entry],
+    orders: Orders | None = None,
 ) -> Iterator[tuple[Entry, Evaluation]]:
-    """In the order in which they are done."""
+    """In the order in which they are done. With `orders`, only what is placed there is built."""
     method = Evaluator.examine if stage == "examine" else Evaluator.tune
-    ready: Iterator[tuple[Entry, str]] = ((entry, "") for entry in entries)
-    # On a CPU a build would disturb the timing, and a single entry has nothing to overlap with.
-    if build_ahead and workers.device.type == "cuda" and len(entries) > 1:
-        ready = built(workers, stage, task, entries)
+    if orders is None:
+        orders = Orders(workers, stage, task)
+        if len(entries) > 1:  # a single one has nothing to overlap with
+            orders.place(entries)
+    ready = orders.collect(entries)
     sent: list[Entry] = []
 
     def requests() -> Iterator[Request[Evaluation]]:
@@ -43,29 +94,6 @@ def retried(request: Callable[[Evaluator], Evaluation], evaluator: Evaluator) ->
     """The machine's failure is not the candidate's, so that gets a second chance."""
     evaluation = request(evaluator)
     return request(evaluator) if evaluation.verdict == Verdict.INFRA_ERROR else evaluation
-
-
-def built(
-    workers: Workers, stage: Stage, task: Task, entries: Sequence[Entry]
-) -> Iterator[tuple[Entry, str]]:
-    calls = planned_calls(task, with_probes=stage == "examine")
-    batches: dict[Future[str], list[Entry]] = {}
-    for candidate, group in groupby(entries, lambda entry: entry.candidate):
-        same = list(group)
-        for start in range(0, len(same), CONFIGS_PER_ORDER):
-            batch = same[start : start + CONFIGS_PER_ORDER]
-            order = Order(
-                source=candidate.source,
-                problem=task.problem_for(candidate),
-                configs=tuple(entry.config for entry in batch),
-                calls=calls,
-                device=workers.device,
-                timeout=task.timeout,
-            )
-            batches[workers.build(order)] = batch
-    for done in as_completed(batches):
-        builds = "" if done.exception() else done.result()
-        yield from ((entry, builds) for entry in batches.pop(done))
 
 
 def planned_calls(task: Task, with_probes: bool) -> tuple[tuple[Form, ...], ...]:
