@@ -1,4 +1,5 @@
 import math
+from contextlib import suppress
 from functools import partial
 from random import Random
 
@@ -164,3 +165,25 @@ def test_a_softmax_in_base_two_passes_draw_after_draw(context_file, monkeypatch)
         scaled = case.inputs[0] * math.log2(math.e)
         powers = (scaled - scaled.amax(1, True)).exp2()
         assert case.check([powers / powers.sum(1, True)]) <= 1
+
+
+@pytest.mark.parametrize(
+    ("body", "tf32_passes"),
+    [
+        ("return torch.conv1d(x, w)", True),
+        ("return torch.conv_transpose1d(x, w, groups=2)", True),
+        ("return torch.conv1d(x, w[:, :1], groups=16)", False),
+        ("return w[..., 0] @ x", False),
+    ],
+)
+def test_tf32_passes_just_where_pytorch_may_use_it(context_file, monkeypatch, body, tf32_passes):
+    def passes(narrow):
+        with suppress(Failure):
+            return case.check([context.reference(*(x.to(narrow).float() for x in case.inputs))]) < 1
+        return False
+
+    monkeypatch.setattr("warpsmith.evaluators.truth.convolves_in_tf32", lambda _: True)
+    inputs = tensor("4, 16, 64")[:-1] + ', "w": Tensor(16, 16, 3, dtype=torch.float32)}'
+    context = read_target(context_file(body, inputs, "[{}]", "x, w")).load()
+    case = draw_case(context, {}, "typical", torch.Generator().manual_seed(0))
+    assert (passes(torch.float16), passes(torch.bfloat16)) == (tf32_passes, False)  # 10 bits, and 7

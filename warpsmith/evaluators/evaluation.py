@@ -158,6 +158,9 @@ class Evaluation(Value, frozen=True):
     leads: tuple[Lead, ...] = ()
     seconds: float = 0.0
 
+    def after(self, first_try: "Evaluation") -> "Evaluation":
+        return self.model_copy(update={"seconds": first_try.seconds + self.seconds})
+
 
 def overall_speedup(speedups: Sequence[float], workloads: Sequence[Workload]) -> float:
     """The weighted geometric mean."""

@@ -201,7 +201,7 @@ class Evaluator:
         evaluation = self._attempt(stage, task, entry, builds, judge)
         is_short = evaluation.verdict in (Verdict.OUT_OF_MEMORY, Verdict.INFRA_ERROR)
         if is_short and self._exam and self._exam.make_room():
-            return self._attempt(stage, task, entry, builds, judge)
+            return self._attempt(stage, task, entry, builds, judge).after(evaluation)
         return evaluation
 
     def _attempt(

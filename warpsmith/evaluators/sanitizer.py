@@ -13,7 +13,10 @@ from warpsmith.evaluators.session import Session
 from warpsmith.evaluators.tool import Tool
 
 _PROGRAM = "compute-sanitizer"
-_OPTIONS = ("--tool=memcheck", "--report-api-errors=no", "--show-backtrace=no", "--print-limit=1")
+_OPTIONS = (
+    *("--tool=memcheck", "--report-api-errors=no", "--show-backtrace=no", "--print-limit=1"),
+    "--launch-timeout=0",  # its process waits for a winner, and by default it gives up after 60 s
+)
 _ENVIRONMENT = {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"}  # so that each tensor has its own bounds
 _REPORT = re.compile(r"=+ (Invalid __\w+__ .*)((?:\n=+ {3,}.*){0,4})")
 

@@ -11,12 +11,13 @@ from warpsmith.evaluators.device import Device
 from warpsmith.evaluators.evaluation import Entry, Failure, Task
 from warpsmith.evaluators.session import Session
 from warpsmith.evaluators.tooled import COMMAND_VARIABLE
+from warpsmith.kernels.candidate import Candidate
 from warpsmith.sandbox.policy import Policy
 from warpsmith.sandbox.sandbox import Child, Sandbox
 
 START_SECONDS = 45
 SLOWDOWN = 4  # of the time limit; most of a candidate's time is not in its kernels
-COMPLAINT = re.compile(r"==ERROR== *([ -~]{1,160})")
+COMPLAINT = re.compile(r"(?:==ERROR==|=== Error:) *([ -~]{1,160})")
 
 
 @dataclass(frozen=True)
@@ -52,18 +53,9 @@ class Tool:
         self, task: Task, entry: Entry, builds: Sequence[str], work: Callable[[Session], object]
     ) -> Outcome | None:
         """Loads the candidate and does the work. Gives nothing if there is an obstacle."""
-        self.get_ready()
-        child, self._ready = self._ready, None
-        if child is None:
+        if not (started := self._start(entry.candidate)):
             return None
-        try:
-            session = Session(child, self._device, entry.candidate, START_SECONDS)
-        except InfraError as error:
-            child.close()
-            self.obstacle = "it does not start in this sandbox"  # as under gVisor
-            if complaints := COMPLAINT.findall(str(error)):
-                self.obstacle += f" ({complaints[0]})"
-            return None
+        child, session = started
         with closing(session):
             try:
                 session.allow(SLOWDOWN * task.timeout)
@@ -77,3 +69,21 @@ class Tool:
     def close(self) -> None:
         if self._sandbox:
             self._sandbox.close()
+
+    def _start(self, candidate: Candidate) -> tuple[Child, Session] | None:
+        """Only a new process that fails is an obstacle. One that has waited may have gone stale."""
+        has_waited = self._ready is not None
+        self.get_ready()
+        child, self._ready = self._ready, None
+        if child is None:
+            return None
+        try:
+            return child, Session(child, self._device, candidate, START_SECONDS)
+        except InfraError as error:
+            child.close()
+            if has_waited:
+                return self._start(candidate)
+            self.obstacle = "it does not start in this sandbox"  # as under gVisor
+            if complaints := COMPLAINT.findall(str(error)):
+                self.obstacle += f" ({complaints[0]})"
+            return None

@@ -13,6 +13,7 @@ from warpsmith.evaluators.memory import are_large, chunks
 from warpsmith.evaluators.placing import placed
 
 PIECES = 16
+TF32_STEP = 1 << 42  # in the bits of an fp64 value, whose mantissa has 52 to TF32's 10
 MOST_IN_FP64 = 1 << 26  # elements of one output
 SAME = 1e-9  # far above fp64's rounding, and far below what one row does to a batch's statistics
 
@@ -31,6 +32,10 @@ def _promote(value: Any) -> Any:
 class InFp64(TorchDispatchMode):
     """Promotes the casts inside too, or a reference that calls .float() would show no error."""
 
+    def __init__(self, tf32_convolutions: bool = False) -> None:
+        super().__init__()
+        self._tf32_convolutions = tf32_convolutions
+
     def __torch_dispatch__(
         self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
@@ -38,9 +43,32 @@ class InFp64(TorchDispatchMode):
             if args[0].is_floating_point() and args[1].itemsize < args[0].itemsize:
                 raise TypeError("the bits of a float have no truth in fp64")
             return func(*args, **(kwargs or {}))
-        result = func(*tree_map(_promote, args), **tree_map(_promote, kwargs or {}))
+        args = tree_map(_promote, args)
+        if self._tf32_convolutions and _multiplies_matrices(func, args):
+            args = (*map(_to_tf32, args[:2]), *args[2:])
+        result = func(*args, **tree_map(_promote, kwargs or {}))
         # A new tensor such as zeros(n) names no dtype, and may be written to in place later.
         return tree_map(_promote, result)
+
+
+def _multiplies_matrices(func: Any, args: Sequence[Any]) -> bool:
+    """A convolution, unless it is depthwise. That kind has no use for tensor cores."""
+    if func is not torch.ops.aten.convolution.default:
+        return False
+    x, groups = args[0], args[-1]
+    return bool(x.dtype == torch.float64 and (groups == 1 or groups < x.shape[1]))
+
+
+def _to_tf32(x: torch.Tensor) -> torch.Tensor:
+    return (x.view(torch.int64) + TF32_STEP // 2).bitwise_and_(-TF32_STEP).view(torch.float64)
+
+
+def convolves_in_tf32(inputs: Sequence[torch.Tensor]) -> bool:
+    """PyTorch allows it by default. Whether cuDNN then does so depends on sizes and layouts."""
+    backends: Any = torch.backends  # its attributes appear only at run time
+    dtypes = {x.dtype for x in inputs}
+    is_allowed = inputs[0].is_cuda and backends.cudnn.conv.fp32_precision == "tf32"
+    return is_allowed and torch.float32 in dtypes and torch.float64 not in dtypes
 
 
 class Truth:
@@ -55,7 +83,10 @@ class Truth:
         self._batched = self._separable_inputs() if self._is_large else ()
 
     def outputs(self, nudges: Sequence[Nudge] = ()) -> list[torch.Tensor]:
-        """Large ones are rounded to fp32, which costs a small part of the least tolerance."""
+        """Large ones are rounded to fp32, which costs a small part of the least tolerance.
+
+        With `nudges`, convolutions also round as PyTorch's own may.
+        """
         dtypes = list(map(self._kept_as, self._outputs))
         if not self._batched:
             whole = self._of_rows((), slice(None), nudges)
@@ -84,7 +115,8 @@ class Truth:
         for n, layout in enumerate(self._context.timed_layouts.values()):
             if layout in ("transposed", "channels_last"):  # a reference's view() may rely on it
                 copies[n] = placed(copies[n], layout)
-        return answer_in_place(self._context, copies, InFp64()).tensors
+        mode = InFp64(bool(nudges) and convolves_in_tf32(self._inputs))
+        return answer_in_place(self._context, copies, mode).tensors
 
     def _separable_inputs(self) -> tuple[int, ...]:
         """Inputs whose first axis can be cut, because each row of the outputs stands alone."""

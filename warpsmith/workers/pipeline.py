@@ -92,8 +92,8 @@ def judge_all(
 
 def retried(request: Callable[[Evaluator], Evaluation], evaluator: Evaluator) -> Evaluation:
     """The machine's failure is not the candidate's, so that gets a second chance."""
-    evaluation = request(evaluator)
-    return request(evaluator) if evaluation.verdict == Verdict.INFRA_ERROR else evaluation
+    first = request(evaluator)
+    return request(evaluator).after(first) if first.verdict == Verdict.INFRA_ERROR else first
 
 
 def planned_calls(task: Task, with_probes: bool) -> tuple[tuple[Form, ...], ...]:
