@@ -33,12 +33,17 @@ GPU = Device(
 class Story(History):
     """Its baseline takes 100 microseconds, and memory sets a floor of 10."""
 
-    def tried(self, name, *times, verdict="correct", parent=None, kernels=(), **fields):
+    def tried(self, name, *times, verdict="correct", parent=None, kernels=(), round=0, **fields):
         source = f'"""The idea of {name}."""\ndef run(x):\n    return {name}\n'
         candidate = Candidate(
-            name=name, source=source, origin="model", parent=parent and parent.digest
+            name=name, source=source, origin="model", parent=parent and parent.digest, round=round
         )
-        fields = {"stage": "examine", "reason": f"a reason for {name}", **fields}
+        fields = {
+            "stage": "examine",
+            "reason": f"a reason for {name}",
+            "languages": ["triton"],
+            **fields,
+        }
         evaluation = Evaluation(
             verdict=verdict,
             timings=[Timing(time=t, mean=t, device=t, wall=t) for t in map(float, times)],

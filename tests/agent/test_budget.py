@@ -44,15 +44,37 @@ def test_the_providers_own_cost_replaces_the_price(story):
     assert history.usage.cost == 2.25
 
 
+def test_without_a_limit_on_replies_the_first_one_goes_alone_and_sets_the_estimate(story):
+    history = story(max_cost=0.5, price=(1, 10))
+    assert width(history) == 1
+    history.ask()
+    history.answer(prompt_tokens=5000, completion_tokens=30_000)
+    assert "$0.5" in next_overdraft(history)
+    assert width(story(max_cost=0.5, price=(1, 10), max_tokens=1000)) == 3
+
+
 def test_a_plateau_is_counted_from_the_last_real_gain(story):
+    def repeat(candidate, round):
+        history.repeats[candidate.model_copy(update={"round": round})] = candidate.name
+
     history = story(patience=3)
-    history.tried("slow", 200)
-    history.tried("gain", 50)
+    repeat(history.tried("slow", 200, round=1), round=2)
+    gain = history.tried("gain", 50, round=3)
     history.tried("noise", 49.9)
     history.tried("wrong", verdict="incorrect")
     assert why_not_ask(history) == ""
-    history.repeats["again"] = "gain"
+    repeat(gain, round=4)
     assert "plateau" in why_not_ask(history)
+
+
+def test_there_is_no_plateau_while_nothing_is_correct_or_a_loser_catches_up(story):
+    history = story(patience=2)
+    for name in ("first", "second", "third"):
+        history.tried(name, verdict="incorrect")
+    assert why_not_ask(history) == ""
+    for time in (500, 250, 105):
+        history.tried(f"slow{time}", time)
+    assert why_not_ask(history) == ""
 
 
 def test_the_search_stops_once_every_workload_is_near_the_floor(story):
@@ -67,8 +89,19 @@ def test_algebra_gets_one_chance_to_pass_a_floor_of_arithmetic(story):
     history = story(work={"product": 10**9})
     history.tried("library", 20)
     assert (near_the_floor(history), width(history)) == ("", 1)
-    history.ask()
+    assert history.ask() == [("explore", "algebra")]
+    assert near_the_floor(history) == ""
     history.answer()
+    assert near_the_floor(history)
+    history.tried("half_the_work", 14)
+    assert (near_the_floor(history), width(history)) == ("", 3)
+
+
+def test_a_candidate_without_a_kernel_does_not_end_a_search_at_the_floor(story):
+    history = story()
+    history.tried("pytorch", 10, languages=())
+    assert near_the_floor(history) == ""
+    history.tried("kernel", 11)
     assert near_the_floor(history)
 
 

@@ -27,6 +27,15 @@ def test_the_leader_comes_first_then_a_repair_then_another_family(story):
     assert kind == "explore"
 
 
+@pytest.mark.parametrize(("time", "last"), [(50, "explore"), (150, "repair")])
+def test_one_repair_at_a_time_is_enough_once_the_baseline_is_beaten(story, time, last):
+    history = story()
+    history.tried("leader", time)
+    history.tried("wrong", verdict="incorrect")
+    history.tried("broken", verdict="crashed")
+    assert [kind for kind, _ in history.ask(3)] == ["improve", "repair", last]
+
+
 def test_each_workload_has_a_leader(story):
     history = story(workloads=2)
     history.tried("small", 20, 900)

@@ -89,6 +89,25 @@ def test_a_winner_leaves_only_when_it_is_wrong_or_slower(winner, current, verdic
     assert (routes and outline(routes)) == outcome
 
 
+@pytest.mark.parametrize(
+    ("time", "verdicts", "is_replaced"),
+    [
+        (1.5, [], False),
+        (1.5, ["infra_error"], False),
+        (1.5, ["correct"], True),
+        (1.5, ["build_error"], True),
+        (0.5, [], True),
+    ],
+)
+def test_a_slower_winner_replaces_only_a_kernel_that_its_run_has_judged(
+    winner, current, time, verdicts, is_replaced
+):
+    evaluations = [Evaluation(stage="examine", verdict=each, reason="") for each in verdicts]
+    attempts = [Attempt(candidate=winner().entry.candidate, evaluation=e) for e in evaluations]
+    routes = next_routes(run({0: winner("other = 1", time=time)}), attempts, {}, current)
+    assert bool(routes) == is_replaced
+
+
 def test_a_changed_reference_supersedes_its_release_even_without_a_winner(current):
     changed = CONTEXT.model_copy(update={"fingerprint": "other"})
     assert outline(next_routes(run({}, [3], context=changed), [], {}, current)) == [(3, "compiled")]

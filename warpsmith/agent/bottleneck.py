@@ -8,13 +8,14 @@ from warpsmith.evaluators.profile import Counters, Kernel, Profile
 from warpsmith.evaluators.survey import Demand
 
 MAX_SIGNS = 4
-AT_THE_FLOOR = 1.1
+AT_THE_FLOOR = 1.1  # the floor is an estimate, and a kernel also has to start and to drain
+# Of each unit's peak. cuDNN's and cuBLAS's own kernels seldom get much further.
 SATURATED = {"dram": 0.75, "tensor": 0.6, "l2": 0.75, "l1": 0.75, "issue": 0.7}
-NOTABLE_SHARE = 0.2
+NOTABLE_SHARE = 0.2  # a smaller cost is not worth one of a few requests
 NOTABLE_SPILL_BYTES = 64  # a few words, outside the main loop, cost nothing
-WASTEFUL_ACCESS = 0.6
-LOW_OCCUPANCY = 0.25
-FEW_WAVES = 4
+WASTEFUL_ACCESS = 0.6  # a stride of two uses half of each sector, and a misaligned row more
+LOW_OCCUPANCY = 0.25  # four warps for each scheduler, too few to cover a load from DRAM
+FEW_WAVES = 4  # with more, even a nearly empty last one costs under a fifth
 IDLE_TAIL = 0.25
 
 Kind = Literal[

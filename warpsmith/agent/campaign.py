@@ -11,6 +11,7 @@ from warpsmith.agent.search import Search
 from warpsmith.errors import InvalidTask, StorageFailed, WarpsmithError
 from warpsmith.storage.database import Database
 from warpsmith.storage.journal import Journal
+from warpsmith.storage.queries import find_run
 from warpsmith.storage.records import Run, Status
 from warpsmith.workers.workers import Workers
 
@@ -59,10 +60,11 @@ class Campaign:
                 search.end(*ending)
 
     def _search(self, run: Run) -> Search:
-        clock = Clock(run.seconds, run.plan.max_seconds, self._deadline)
-        clock.check_deadline()
+        Clock(deadline=self._deadline).check_deadline()
         journal = Journal(self._database, run.id)
         journal.set_plan(run.plan)
+        spent = find_run(self._database, run.id).seconds  # another command may have added some
+        clock = Clock(spent, run.plan.max_seconds, self._deadline)
         self._open.append(Search(self._workers, journal, self._courier, self._progress, clock))
         return self._open[-1]
 
@@ -75,7 +77,9 @@ class Campaign:
         except StorageFailed:
             raise
         except WarpsmithError as error:
-            status, reason = "invalid" if isinstance(error, InvalidTask) else "failed", str(error)
+            # A task that has been judged is valid, and a bench must not lose it from its count.
+            is_invalid = isinstance(error, InvalidTask) and not search.history.survey
+            status, reason = "invalid" if is_invalid else "failed", str(error)
             if not (is_a_set and status == "invalid"):
                 self.error = self.error or error
         if reason:

@@ -64,11 +64,12 @@ class Desk:
         trials = self._trials(context)
         history = trials.history
         history.forget_infra_errors()
+        # The released winners stand first, or a slower kernel could replace them.
+        trials.judge(library_proposals(history, self._database))
         known = (each for each in history.candidates if essence(each.source) == essence(source))
         name = f"submission_{next(self._numbers)}"
         candidate = next(known, Candidate(name=name, source=source, origin="model"))
-        # The released winners stand first, or a slower kernel could replace them.
-        trials.judge([*library_proposals(history, self._database), Entry(candidate=candidate)])
+        trials.judge([Entry(candidate=candidate)])
         trials.confirm_leaders()
         trials.release()
         if candidate in leaders(history):

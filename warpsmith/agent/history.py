@@ -33,8 +33,10 @@ class History:
     baselines: list[Baseline] = field(default_factory=list)
     exchanges: list[Exchange] = field(default_factory=list)
     wins: list[Winner] = field(default_factory=list)
-    repeats: dict[str, str] = field(default_factory=dict)
-    """The names of the candidates that were dropped, and of those that they repeat."""
+    starts_afresh: bool = False
+    """A bench measures the search, so its runs get no earlier winner of their own context."""
+    repeats: dict[Candidate, str] = field(default_factory=dict)
+    """The candidates that were dropped, and the names of those that they repeat."""
     attempts: list[Attempt] = field(default_factory=list, init=False)
     _by_source: dict[str, list[Attempt]] = field(default_factory=dict, init=False)
 
@@ -49,6 +51,7 @@ class History:
             list(run.baselines),
             exchanges_of(database, number),
             list(run.wins),
+            starts_afresh=run.bench is not None,
         )
         for attempt in attempts_of(database, number):
             history.add(attempt)
@@ -86,6 +89,10 @@ class History:
         return [exchange for exchange in self.exchanges if not exchange.reply]
 
     @property
+    def infra_errors(self) -> list[Attempt]:
+        return [a for a in self.attempts if a.evaluation.verdict == Verdict.INFRA_ERROR]
+
+    @property
     def usage(self) -> Usage:
         return Usage.of((each.reply for each in self.exchanges if each.reply), self.plan)
 
@@ -110,6 +117,13 @@ class History:
         if examined.verdict != Verdict.CORRECT:
             return examined
         return self._fault_in(Entry(candidate=candidate, config=examined.config))
+
+    def has_kernel(self, candidate: Candidate) -> bool:
+        """Whether it is correct, and a kernel of its own ran in a timed or an interpreted call."""
+        examination = self.examination(candidate)
+        shares = [profile.own_share for profile in examination.profiles if profile.kernels]
+        is_seen = bool(examination.languages) and any(shares or [True])
+        return is_seen and not self.failure_of(candidate)
 
     def stands(self, entry: Entry) -> bool:
         return not self.failure_of(entry.candidate) and not self._fault_in(entry)

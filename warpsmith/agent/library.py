@@ -36,7 +36,8 @@ def library_proposals(
                 note(f"{candidate.name} needs nvcc; see `warpsmith doctor`.")
     # Earlier winners stand again, or a keyless run could replace what a model once found.
     release = current_release(database, history.task.context.name, device.kind)
-    for earlier in (r.entry.candidate for r in (release.routes if release else ()) if r.entry):
+    routes = release.routes if release and not history.starts_afresh else ()
+    for earlier in (route.entry.candidate for route in routes if route.entry):
         # This run numbers its own replies from 1 again.
         name = f"earlier_{earlier.digest[:6]}" if earlier.origin == "model" else earlier.name
         candidates.append(Candidate(name=name, source=earlier.source, origin="release"))

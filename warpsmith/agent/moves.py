@@ -3,9 +3,10 @@
 from collections import Counter
 from collections.abc import Iterator
 
+from warpsmith.agent.budget import is_at_floor, is_bound_by_arithmetic
 from warpsmith.agent.history import History
 from warpsmith.agent.reply import holds_code
-from warpsmith.agent.techniques import strategies_for
+from warpsmith.agent.techniques import ALGEBRA, strategies_for
 from warpsmith.evaluators.evaluation import Verdict
 from warpsmith.kernels.candidate import Candidate
 from warpsmith.storage.exchange import Move
@@ -27,16 +28,20 @@ _MOST_PROMISING_FIRST = (
 def next_move(history: History) -> Move:
     tries = Counter(exchange.request.move.parent for exchange in history.asked)
     busy = {exchange.request.move.parent for exchange in history.pending}
+    uses = Counter(exchange.request.move.strategy for exchange in history.asked)
+    if is_at_floor(history) and is_bound_by_arithmetic(history) and not uses[ALGEBRA]:
+        return Move(kind="explore", strategy=ALGEBRA)
     for leader in leaders(history):
         if leader.digest not in busy and tries[leader.digest] < MAX_IMPROVEMENTS:
             return Move(kind="improve", parent=leader.digest)
+    # Once something works, a new idea is worth more than a second repair.
+    is_repairing = any(exchange.request.move.kind == "repair" for exchange in history.pending)
     for failure in _promising_failures(history):
-        if not tries[failure.digest]:
+        if not tries[failure.digest] and not (is_repairing and _is_ahead(history)):
             return Move(kind="repair", parent=failure.digest)
     for runner_up in _runners_up(history):
         if not tries[runner_up.digest]:
             return Move(kind="improve", parent=runner_up.digest)
-    uses = Counter(exchange.request.move.strategy for exchange in history.asked)
     return Move(kind="explore", strategy=min(strategies_for(history), key=uses.__getitem__))
 
 
@@ -44,6 +49,10 @@ def leaders(history: History) -> list[Candidate]:
     """The fastest on each workload, the heaviest workload's first."""
     firsts = (attempt for n in history.by_weight for attempt in history.ranking(n)[:1])
     return list(dict.fromkeys(attempt.candidate for attempt in firsts))
+
+
+def _is_ahead(history: History) -> bool:
+    return any(history.speedup_of(history.times(each)) > 1 for each in leaders(history))
 
 
 def _runners_up(history: History) -> list[Candidate]:

@@ -38,13 +38,16 @@ def chosen_runs(
 def to_go_on(
     runs: Sequence[Run], changes: Mapping[str, object], note: Callable[[str], None]
 ) -> list[Run]:
-    """With their plans changed. A finished run goes on only under another budget or model."""
+    """With their plans changed. A finished run goes on only under another budget or model.
+
+    An invalid one is tried again only alone, since the cause may have been the machine's memory.
+    """
     found = []
     for run in runs:
         plan = run.plan.model_copy(update=changes)
         is_same = plan.model_copy(update={"batch": run.plan.batch}) == run.plan
-        if run.status != "invalid" and not (run.status == "finished" and is_same):
+        if not {"finished": is_same, "invalid": len(runs) > 1}.get(run.status):
             found.append(run.model_copy(update={"plan": plan}))
     if not found:
-        note("There is nothing left to do. To search further, raise a budget: --max-requests.")
+        note("There is nothing left to do. To search further, raise --max-requests or --patience.")
     return found

@@ -10,7 +10,7 @@ from warpsmith.agent.progress import Progress
 from warpsmith.agent.provider.courier import Courier
 from warpsmith.agent.trials import Trials
 from warpsmith.errors import InfraError
-from warpsmith.evaluators.evaluation import Verdict
+from warpsmith.evaluators.evaluation import Entry
 from warpsmith.storage.journal import Journal
 from warpsmith.storage.mail import exchanges_of
 from warpsmith.storage.records import Status
@@ -28,15 +28,33 @@ class Search:
         self._database = journal.database
         self._courier = courier
         self._progress = progress
-        self._has_begun = False
+        self._library: list[Entry] | None = None
 
     def advance(self) -> str:
         """Does all that needs no further reply. Says why the run is over, if it is."""
+        reason = self._step()
+        if reason and self.history.infra_errors:  # the last chance for what may be the winner
+            self.history.forget_infra_errors()
+            reason = self._step()
+        if reason and (lost := self.history.infra_errors):
+            raise InfraError(
+                f"{lost[-1].candidate.name} could not be judged. {lost[-1].evaluation.reason} "
+                "`warpsmith resume` tries again."
+            )
+        return reason
+
+    def end(self, status: Status, reason: str) -> None:
+        """Whatever stopped it, what has won so far is released."""
+        self.trials.release()
+        self.journal.set_seconds(self.clock.seconds)
+        self.journal.end(status, reason)
+
+    def _step(self) -> str:
         history = self.history
-        if not self._has_begun:
+        if self._library is None:
             self.trials.measure_baseline()
-            self.trials.judge(library_proposals(history, self._database, self._progress.note))
-            self._has_begun = True
+            self._library = library_proposals(history, self._database, self._progress.note)
+        self.trials.judge(self._library)
         history.exchanges = exchanges_of(self._database, self.journal.run)
         self.trials.judge(proposals_in(history))
         if not history.plan.batch:
@@ -47,20 +65,16 @@ class Search:
         reason = self._ask()
         return "" if history.pending else reason
 
-    def end(self, status: Status, reason: str) -> None:
-        """Whatever stopped it, what has won so far is released."""
-        self.trials.release()
-        self.journal.set_seconds(self.clock.seconds)
-        self.journal.end(status, reason)
-
     def _ended_at_once(self) -> str:
         """Even if replies are still to come."""
-        evaluations = [attempt.evaluation for attempt in self.history.attempts]
-        if evaluations and all(each.verdict == Verdict.INFRA_ERROR for each in evaluations):
-            raise InfraError(f"No candidate could be judged. {evaluations[-1].reason}")
+        history = self.history
+        if (errors := history.infra_errors) and errors == history.attempts:
+            raise InfraError(f"No candidate could be judged. {errors[-1].evaluation.reason}")
         if self.clock.is_spent:
-            return f"Its {self.history.plan.max_seconds:g} s are spent."
-        return near_the_floor(self.history)
+            left = len(self.trials.unjudged(proposals_in(history)))
+            rest = f" It has not judged {left} of its replies: resume it with more --max-seconds."
+            return f"Its {history.plan.max_seconds:g} s are spent.{rest if left else ''}"
+        return near_the_floor(history)
 
     def _ask(self) -> str:
         """Keeps the model busy. Says why it asks no more, if it does not."""

@@ -8,11 +8,13 @@ from importlib.resources import files
 from warpsmith.agent.history import History
 from warpsmith.value import Value
 
+ALGEBRA = "algebra"  # a strategy that fits every task
 FIRST_WITH_TMA = (9, 0)
 # In the names of the ops that the eager reference runs.
 _OP_TRAITS = {
     "reduction": re.compile(r"norm|softmax|mean|sum\b|max|min\b|var|std|loss|entropy|topk|sort"),
     "scan": re.compile(r"cum|scan"),
+    "normalization": re.compile(r"norm|softmax"),
     "pooling": re.compile(r"pool"),
     "transposed": re.compile(r"conv_transpose"),
 }

@@ -21,6 +21,7 @@ from warpsmith.workers.pipeline import Orders, Stage, judge_all, retried
 from warpsmith.workers.workers import Workers, ask
 
 MAX_FINALS = 2  # of one candidate on one workload; more would only give luck more chances
+MAX_FAILED_PROFILES = 2  # one may be the candidate's doing, and two are likely the machine's
 
 
 class Trials:
@@ -43,9 +44,12 @@ class Trials:
             artifacts = earlier_artifacts(self.journal.database, self._task, self._workers.device)
             start = time.monotonic()
             request = partial(Evaluator.baseline, task=self._task, artifacts=artifacts)
-            history.survey = survey = ask(self._workers, request)
+            try:
+                history.survey = survey = ask(self._workers, request)
+            finally:
+                self.journal.add_device_seconds(time.monotonic() - start)
             history.baselines = list(survey.baselines)
-            self.journal.set_survey(survey, time.monotonic() - start)
+            self.journal.set_survey(survey)
             for note in {baseline.note for baseline in survey.baselines} - {""}:
                 self._progress.note(note)
         if history.plan.own:
@@ -75,7 +79,7 @@ class Trials:
     def judge(self, proposals: Sequence[Proposal]) -> None:
         """Examines those that are new, and tunes the correct ones."""
         entries = []
-        for proposal in self._new(proposals):
+        for proposal in self.unjudged(proposals):
             self.journal.add_candidate(proposal.candidate)
             if isinstance(proposal, Attempt):
                 self._record(proposal.candidate, proposal.evaluation)
@@ -100,7 +104,8 @@ class Trials:
         history = self.history
         earlier = [a for a in history.attempts if a.evaluation.stage == "profile"]
         ranking = history.ranking(history.by_weight[0], candidate)
-        is_futile = any(a.candidate == candidate or not a.evaluation.profiles for a in earlier)
+        failures = sum(not attempt.evaluation.profiles for attempt in earlier)
+        is_futile = failures >= MAX_FAILED_PROFILES or candidate in (a.candidate for a in earlier)
         if history.device.type == "cuda" and ranking and not is_futile:
             self._begin(f"Profiling {candidate.name}")
             request = partial(Evaluator.profile, task=self._task, entry=ranking[0].entry)
@@ -119,7 +124,8 @@ class Trials:
         if routes := next_routes(run, history.attempts, own, current):
             self.journal.add_release(routes)
 
-    def _new(self, proposals: Sequence[Proposal]) -> list[Proposal]:
+    def unjudged(self, proposals: Sequence[Proposal]) -> list[Proposal]:
+        """Without those that repeat another."""
         known = {essence(each.source): each for each in self.history.candidates}
         new = []
         for proposal in proposals:
@@ -128,9 +134,9 @@ class Trials:
                 known[key] = candidate
                 new.append(proposal)
             elif candidate.origin == "model" and known[key].name != candidate.name:
-                if candidate.name not in self.history.repeats:
+                if candidate not in self.history.repeats:
                     self._progress.note(f"{candidate.name} repeats {known[key].name}.")
-                self.history.repeats[candidate.name] = known[key].name
+                self.history.repeats[candidate] = known[key].name
         return new
 
     def _run(self, stage: Stage, entries: list[Entry]) -> None:

@@ -12,7 +12,8 @@ def next_routes(
     """The routes of a new release, or None if the current one stands.
 
     `own` has the workloads on which the user's own kernel beats PyTorch. An earlier route stays
-    until something replaces it, or its kernel is shown to be wrong or slower than the baseline.
+    until something faster replaces it, or its kernel is shown to be wrong or slower than the
+    baseline.
     """
     if not run.baselines:
         return None
@@ -29,6 +30,8 @@ def next_routes(
             for runs, winner in (("winner", run.winners.get(position)), ("own", own.get(position)))
             if winner
         ]
+        if any(_was_passed_over(route, attempts, found) for route in earlier):
+            found = []
         found = found or [r for r in earlier if not _is_slower(r, attempts, position, baseline)]
         compiles = baseline.compiled is not None and baseline.compiled < baseline.eager
         routes += found or [Route(workload=workload, runs="compiled" if compiles else "eager")]
@@ -41,6 +44,18 @@ def next_routes(
 def _attempts_at(route: Route, attempts: Sequence[Attempt]) -> list[Attempt]:
     source = route.entry and route.entry.candidate.source
     return [attempt for attempt in attempts if attempt.candidate.source == source]
+
+
+def _was_passed_over(route: Route, attempts: Sequence[Attempt], found: Sequence[Route]) -> bool:
+    """A run that is cut short may have winners, and yet not have met a faster, earlier one."""
+    evaluations = (attempt.evaluation for attempt in _attempts_at(route, attempts))
+    if not (route.entry and route.lead) or any(
+        evaluation.config == route.entry.config or evaluation.verdict != Verdict.CORRECT
+        for evaluation in evaluations
+        if evaluation.verdict != Verdict.INFRA_ERROR
+    ):
+        return False
+    return all(route.lead.time < each.lead.time for each in found if each.lead)
 
 
 def _is_wrong(route: Route, attempts: Sequence[Attempt]) -> bool:

@@ -76,7 +76,8 @@ class Journal:
         self._owner = this_process()
         with database.transaction() as session:
             row = session.get_one(RunRow, run, with_for_update=True)
-            if row.status == "running" and row.owner != self._owner and is_alive_here(row.owner):
+            is_taken = row.status in ("queued", "running") and row.owner != self._owner
+            if is_taken and is_alive_here(row.owner):
                 raise RunIsBusy(
                     f"Run {run} is still going, in process {row.owner['pid']}. "
                     "Wait for it, or stop that first."
@@ -87,10 +88,13 @@ class Journal:
         with self._writing() as (_, run):
             run.plan = plan.model_dump(mode="json")
 
-    def set_survey(self, survey: Survey, seconds: float) -> None:
+    def set_survey(self, survey: Survey) -> None:
         with self._writing() as (_, run):
             run.survey = survey.model_dump(mode="json")
             run.baselines = run.survey["baselines"]
+
+    def add_device_seconds(self, seconds: float) -> None:
+        with self._writing() as (_, run):
             run.device_seconds += seconds
 
     def set_baselines(self, baselines: Sequence[Baseline]) -> None:
