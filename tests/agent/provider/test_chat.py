@@ -84,6 +84,7 @@ def test_a_reply_that_was_cut_off_gives_no_code(provider, answer):
     "trouble",
     [
         *(error(status) for status in (408, 409, 429, 500, 502, 503, 529)),
+        error(429, "Too many tokens, please wait before trying again."),
         (504, b"<html>"),
         error(200, "upstream is down", code=502),
         error(200, "upstream is down"),
@@ -122,6 +123,10 @@ def test_retry_after_is_respected_in_each_form(provider, pauses):
         (error(404, "no such model for sk-secret"), "404.*no such model"),
         (error(200, "add credit", code=402), "402.*add credit"),
         ((200, b"<html>"), "no chat completion"),
+        ((200, {"text": "mind the context length"}), "no chat completion"),
+        ((404, {"detail": "Not Found"}), "completion: Not Found. .*ends in /v1"),
+        (error(400, "No.", code="bad", type="t"), r"completion: No. \(bad\). Check"),
+        (error(400, "Provider returned error", metadata={"raw": "why"}), "why"),
         ((200, {"choices": []}), "no chat completion"),
     ],
 )
@@ -159,6 +164,21 @@ def test_an_overflowing_request_is_not_repeated(provider, answer):
     provider.script = [answer, "hi"]
     assert Chat().ask(LIMITED, "spare").overflow == "refused"
     assert len(provider.requests) == 1
+
+
+def test_an_overflow_is_explained_once(provider):
+    words = "request (1919 tokens) exceeds the available context size (1792 tokens)"  # llama.cpp
+    provider.script = [error(400, words, code=400, type="exceed_context_size_error")] * 2
+    notes = []
+    client = Chat(notes.append)
+    assert [client.ask(BODY).text for _ in range(2)] == [words, words]
+    assert [note.startswith(f"A request was too long for m: {words}.") for note in notes] == [True]
+
+
+def test_usage_may_come_as_text(provider):
+    usage = {"prompt_tokens": "150", "completion_tokens": "7", "cost": "0.25"}
+    reply = ask(provider, completion(content="hi", usage=usage))
+    assert (reply.prompt_tokens, reply.completion_tokens, reply.cost) == (150, 7, 0.25)
 
 
 @pytest.mark.parametrize(("counted", "overflow"), [(150, None), (40, "truncated")])

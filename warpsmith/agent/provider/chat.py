@@ -30,6 +30,7 @@ class Chat:
         self._note = note
         self._failed_models: set[str] = set()
         self._refuse_max_tokens: set[str] = set()
+        self._overflowed: set[str] = set()
         key, url = api_key(), os.environ.get("OPENAI_BASE_URL", "").strip()
         if not key and not url:
             raise MissingKey(
@@ -91,7 +92,7 @@ class Chat:
             pause = FIRST_PAUSE_SECONDS * 2**tries * random.uniform(0.5, 1)
             try:
                 status, headers, answer = self._post(body)
-                return reply_in(status, answer, model, body["messages"])
+                return self._noted(reply_in(status, answer, model, body["messages"]))
             except openai.APIConnectionError as error:
                 failure = self._unreachable(error)
             except Refusal as refusal:
@@ -102,7 +103,7 @@ class Chat:
                     raise self._bad_key() from None
                 failure = ProviderFailed(
                     f"{self.url} answered {refusal.status} for the model {model!r}, with no chat "
-                    f"completion: {refusal}. Check the model's name, your credit and the provider."
+                    f"completion: {refusal}. {_cure(refusal.status)}"
                 )
                 if not refusal.is_passing:
                     raise failure from None
@@ -111,6 +112,17 @@ class Chat:
                 raise failure
             sleep(pause)
             tries += 1
+
+    def _noted(self, reply: Reply) -> Reply:
+        """Once for each model, since a shorter brief makes for worse kernels."""
+        if reply.overflow and reply.model not in self._overflowed:
+            self._overflowed.add(reply.model)
+            cause = reply.text if reply.overflow == "refused" else "the server dropped part of it"
+            self._note(
+                f"A request was too long for {reply.model}: {cause}. Later ones will say less, "
+                "so give the model a larger context window if you can."
+            )
+        return reply
 
     def _post(self, body: Body) -> tuple[int, Mapping[str, str], Any]:
         completions = self._client.chat.completions.with_raw_response
@@ -134,6 +146,12 @@ class Chat:
             f"Cannot reach {self.url}: {quoted(error.__cause__ or error)}. "
             "Start the server, or correct OPENAI_BASE_URL."
         )
+
+
+def _cure(status: int) -> str:
+    if status in (404, 405):
+        return "Check the model's name, and OPENAI_BASE_URL, which often ends in /v1."
+    return "Check the model's name, your credit and the provider."
 
 
 def _asked_pause(headers: Mapping[str, str]) -> float | None:

@@ -31,10 +31,14 @@ class Refusal(Exception):
         self.status = code if status == 200 and isinstance(code, int) else status
         self._text = str(error)
         self._is_error = error is not body
-        super().__init__(quoted(error))
+        super().__init__(quoted(_words(error)).rstrip("."))
 
     @property
     def is_overflow(self) -> bool:
+        if self.status == 200 and not self._is_error:  # the words may be the model's own
+            return False
+        if self.status == 429:  # a rate limit speaks of too many tokens too, and it passes
+            return "request too large" in self._text.lower()
         return self.status == 413 or bool(_OVERFLOW.search(self._text))
 
     @property
@@ -98,9 +102,21 @@ def _reply(choice: Any, usage: Any, model: str, messages: Messages) -> Reply:
     )
 
 
+def _words(error: object) -> object:
+    """An error's message with its code, in place of the whole object."""
+    if not isinstance(error, dict) or not (message := error.get("message") or error.get("detail")):
+        return error
+    # OpenRouter's own message says only that the model's host failed.
+    details = [error.get("code"), error.get("metadata")]
+    notes = [str(detail) for detail in details if detail and not isinstance(detail, int)]
+    return f"{message} ({', '.join(notes)})" if notes else message
+
+
 def _amount(usage: Any, name: str) -> float | None:
-    value = usage.get(name) if isinstance(usage, dict) else None
-    return value if isinstance(value, int | float) and 0 <= value < math.inf else None
+    with suppress(LookupError, TypeError, ValueError, OverflowError):
+        if 0 <= (value := float(usage[name])) < math.inf:
+            return value
+    return None
 
 
 def _storable(text: str) -> str:
