@@ -1,4 +1,5 @@
 import json
+import os
 from contextlib import closing
 
 import pytest
@@ -53,6 +54,11 @@ def result(key, text=TEXT, status=200, body=None):
     return json.dumps({**fields, "error": None}, ensure_ascii=False)
 
 
+def request(key, **changes):
+    body = {"model": "m", "messages": [{"role": "user", "content": key}], **changes}
+    return json.dumps({"custom_id": key, "body": body})
+
+
 def take(database, path, *lines):
     notes, results = [], path.with_name("results.jsonl")
     results.write_text("\n".join(lines), encoding="utf-8")
@@ -87,7 +93,13 @@ def test_results_may_be_shuffled_missing_failed_foreign_or_cut(database, path):
     notes = take(database, path, *lines)
     assert texts(database, run) == [TEXT, "second", None, None, None, None]
     assert [line["custom_id"] for line in write(database, path, run)] == ["c", "d", "e", "f"]
-    for cause in ("line 6", "batch_expired", "it fell", "'z' is not a request"):
+    for cause in (
+        "line 6",
+        "batch_expired",
+        "line 3: d failed: it fell",
+        "line 4: 'z' is not",
+        "mend",
+    ):
         assert cause in " ".join(notes)
 
 
@@ -99,12 +111,38 @@ def test_the_first_result_stays(database, path):
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
-@pytest.mark.parametrize("ending", ["\n", "\r\n", "\n \n"])
+@pytest.mark.parametrize("ending", ["\n", "\r\n", "\r", "\n \n", "\n\ufeff"])
 def test_results_are_read_as_people_save_them(database, path, encoding, ending):
     run = start(database, "a", "b")
     path.write_bytes((result("a") + ending + result("b") + ending).encode(encoding))
     assert take_results(database, path, pytest.fail) == [run]
     assert texts(database, run) == [TEXT, TEXT]
+
+
+def test_a_result_in_a_legacy_encoding_waits_until_it_is_mended(database, path):
+    run, notes = start(database, "a", "b"), []
+    lines = result("a", "plain"), result("b", "é")
+    path.write_text("\n".join(lines), encoding="cp1252")
+    take_results(database, path, notes.append)
+    assert texts(database, run) == ["plain", None]
+    assert "line 2: \\xe9 is not text, so the file must be saved as UTF-8" in notes[0]
+    take(database, path, *lines)
+    assert texts(database, run) == ["plain", "é"]
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (f"[{result('a')}]", r"array.*jq -c '\.\[\]'"),
+        (f"[\n{result('a')},\n{result('b')}\n]", "array"),
+        (json.dumps(json.loads(result("a")), indent=2), r"indented.*jq -c '\.'"),
+        (result("a") + result("b"), "line break is missing"),
+        ("3", "not a JSON object"),
+    ],
+)
+def test_json_in_another_layout_is_explained(database, path, content, cause):
+    with pytest.raises(BadInput, match=f"results.jsonl, line 1: .*{cause}"):
+        take(database, path, content)
 
 
 def test_a_refused_token_limit_goes_out_under_its_other_name(database, path):
@@ -140,3 +178,56 @@ def test_answering_goes_on_where_it_failed(database, path, provider, monkeypatch
     assert "sk-secret" not in results.read_text()
     take_results(database, results, pytest.fail)
     assert texts(database, run) == ["one for [key]", "two"]
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        (request("b", messages=[{"role": "user"}]), "content: Field required. Mend"),
+        (request("b", messages=[]), "messages.*at least 1"),
+        (request("b", max_tokens="48"), 'max_tokens must be a whole number, and is "48"'),
+        (request("b")[:30], "cut off.*Mend"),
+        (request("a", model="other"), "same `custom_id`"),
+    ],
+)
+def test_a_broken_request_is_named_before_any_is_paid_for(path, provider, line, cause):
+    path.write_text(f"{request('a')}\n{line}")
+    with pytest.raises(BadInput, match=f"requests.jsonl, line 2: .*{cause}"):
+        answer(path, path.with_name("results.jsonl"), None, 1, print)
+    assert provider.requests == []
+
+
+def test_an_empty_file_of_requests_is_no_success(path):
+    path.touch()
+    with pytest.raises(BadInput, match="is empty"):
+        answer(path, path.with_name("results.jsonl"), None, 1, print)
+
+
+def test_a_repeated_request_is_paid_for_once(path, provider):
+    path.write_text(f"{request('a')}\n" * 2)
+    provider.script = ["one", "two"]
+    assert answer(path, path.with_name("results.jsonl"), None, 1, print) == 1
+    assert provider.requests == [json.loads(request("a"))["body"]]
+
+
+def test_a_damaged_result_does_not_cost_the_others(path):
+    results, content = path.with_name("results.jsonl"), f"{result('a')}\n{result('b')[:40]}"
+    path.write_text(request("b"))
+    results.write_text(content, encoding="utf-8")
+    with pytest.raises(BadInput, match=r"line 2: .*delete that line"):
+        answer(path, results, None, 1, print)
+    assert results.read_text(encoding="utf-8") == content
+
+
+def test_a_link_is_written_through(database, path):
+    target = path.with_name("shared.jsonl")
+    path.symlink_to(target)
+    write(database, path, start(database, "a"))
+    assert json.loads(target.read_text())["custom_id"] == "a"
+
+
+@pytest.mark.parametrize("make", [os.mkfifo, os.mkdir])
+def test_only_a_plain_file_is_replaced(database, path, make):
+    make(path)
+    with pytest.raises(BadInput, match="not a plain file"):
+        write(database, path, start(database, "a"))

@@ -13,6 +13,7 @@ from warpsmith.agent.provider.lines import (
     RequestLine,
     Response,
     ResultLine,
+    lines_to_keep,
     read_lines,
     write_lines,
 )
@@ -24,12 +25,7 @@ def answer(
     requests: Path, results: Path, fallback: str | None, parallel: int, note: Callable[[str], None]
 ) -> int:
     """Keeps the results that are there already, and gives the number of new ones."""
-    asked, faults = read_lines(requests, RequestLine)
-    if faults:
-        raise BadInput(f"{faults[0]}. Give the file that --batch wrote.")
-    lines, faults = read_lines(results, ResultLine) if results.exists() else ([], [])
-    if faults:
-        raise BadInput(f"{faults[0]}. It is no file of results, so name another.")
+    asked, lines = _requests(requests), lines_to_keep(results, ResultLine)
     write_lines(results, lines)  # before anything is paid for
     done = {line.custom_id for line in lines if _has_reply(line)}
     pending = [request for request in asked if request.custom_id not in done]
@@ -46,6 +42,26 @@ def answer(
     with ThreadPoolExecutor(parallel) as pool:
         list(pool.map(answer_one, pending))
     return len(pending)
+
+
+def _requests(path: Path) -> list[RequestLine]:
+    """Each once, though files that were joined may repeat some."""
+    lines, faults = read_lines(path, RequestLine)
+    if faults:
+        cure = "Mend or delete that line" if lines else "Give the file as --batch wrote it"
+        raise BadInput(f"{faults[0]}. {cure}.")
+    if not lines:
+        raise BadInput(
+            f"{path} is empty. Its runs wait for no more replies, or it must be copied again."
+        )
+    found: dict[str, RequestLine] = {}
+    for number, line in lines.items():
+        if found.setdefault(line.custom_id, line).body != line.body:
+            raise BadInput(
+                f"{path}, line {number}: an earlier request has the same `custom_id` and another "
+                "body. Delete one of them."
+            )
+    return list(found.values())
 
 
 def _has_reply(line: ResultLine) -> bool:

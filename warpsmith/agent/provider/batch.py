@@ -4,7 +4,13 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from warpsmith.agent.provider.completion import Refusal, reply_in, request_body
-from warpsmith.agent.provider.lines import RequestLine, ResultLine, read_lines, write_lines
+from warpsmith.agent.provider.lines import (
+    RequestLine,
+    ResultLine,
+    lines_to_keep,
+    read_lines,
+    write_lines,
+)
 from warpsmith.errors import BadInput, UnreadableFile
 from warpsmith.storage.database import Database
 from warpsmith.storage.mail import deliver, exchanges_of, find_exchanges, swap_limit_field
@@ -18,10 +24,7 @@ def requests_in(path: Path) -> list[RequestLine]:
     """Of a file that is about to be written, which must hold nothing else."""
     if not path.parent.is_dir():
         raise UnreadableFile(f"There is no folder {path.parent}. Make it, or change --batch.")
-    lines, faults = read_lines(path, RequestLine) if path.exists() else ([], [])
-    if faults:
-        raise BadInput(f"{faults[0]}. It is no file of requests, so give --batch another name.")
-    return lines
+    return lines_to_keep(path, RequestLine)
 
 
 def write_requests(database: Database, runs: Sequence[Run], path: Path) -> int:
@@ -54,16 +57,17 @@ def take_results(database: Database, path: Path, note: Callable[[str], None]) ->
             f"{faults[0] if faults else f'{path} is empty'}. --results takes a batch's output: a "
             "line for each request, with `custom_id` and `response`."
         )
-    known = find_exchanges(database, (line.custom_id for line in lines))
+    known = find_exchanges(database, (line.custom_id for line in lines.values()))
     if not known:
         raise BadInput(
             f"No `custom_id` in {path} belongs to the database at {database.location}. "
             "Set WARPSMITH_HOME to the folder with which the requests were written."
         )
     plans = {run: find_run(database, run).plan for run, _ in known.values()}
-    for line in lines:
+    for number, line in lines.items():
+        place = f"{path}, line {number}"
         if line.custom_id not in known:
-            faults.append(f"{line.custom_id[:80]!r} is not a request of this database")
+            faults.append(f"{place}: {line.custom_id[:80]!r} is not a request of this database")
             continue
         run, exchange = known[line.custom_id]
         try:
@@ -72,11 +76,16 @@ def take_results(database: Database, path: Path, note: Callable[[str], None]) ->
         except Refusal as refusal:
             if refusal.names_max_tokens:
                 swap_limit_field(database, run)
-            faults.append(f"{line.custom_id} failed, and will be asked again: {refusal}")
+            faults.append(f"{place}: {line.custom_id} failed: {refusal}")
     for fault in faults[:SHOWN_FAULTS]:
         note(f"Left out: {fault}.")
     if len(faults) > SHOWN_FAULTS:
         note(f"Left out {len(faults) - SHOWN_FAULTS} more lines of {path}.")
+    if faults:
+        note(
+            "A request without a result is asked again. If a line was only damaged, mend it and "
+            "give the file again."
+        )
     return list(plans)
 
 
@@ -84,4 +93,5 @@ def answer_in(line: ResultLine) -> tuple[int, object]:
     """As the status and the body of an HTTP answer."""
     if line.response and line.response.body:
         return line.response.status_code, line.response.body
-    return line.response.status_code if line.response else 500, {"error": line.error}
+    error = line.error or "it has no `response.body`"
+    return line.response.status_code if line.response else 500, {"error": error}
