@@ -31,7 +31,8 @@ def next_request(history: History, move: Move, precedents: Sequence[Precedent]) 
         if was_refused and characters_in(request.messages) <= characters_in(messages):
             raise ProviderFailed(
                 f"Even the shortest request is too long for {reply.model}: {reply.text}. "
-                "Resume with another --model, or start again with a lower --max-tokens."
+                "Give the server a larger context window, or resume with another --model or a "
+                "lower --max-tokens."
             )
     number = len(history.exchanges) + 1
     name = re.sub(r"\W", "_", history.task.context.name, flags=re.ASCII)[:NAME_IN_KEY]

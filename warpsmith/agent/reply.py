@@ -22,6 +22,8 @@ def holds_code(evaluation: Evaluation) -> bool:
 
 def code_in(reply: Reply) -> str:
     """The last fenced block that defines run(), or else the last Python one."""
+    if reply.is_filtered:
+        raise NoCode(f"{_SUBJECT} is the provider's refusal: {reply.text}")
     answer = reply.text.replace("\r\n", "\n").rpartition("</think>")[2].partition("<think>")[0]
     blocks, unclosed = _python_blocks(answer)
     # Whole code ahead of a cut is a draft, or reasoning whose opening tag the server left out.

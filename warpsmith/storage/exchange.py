@@ -43,6 +43,8 @@ class Reply(Value, frozen=True):
     cut_off: bool = False
     overflow: Literal["refused", "truncated"] | None = None
     """What the provider did with a request that was too long for the model."""
+    is_filtered: bool = False
+    """Whether the provider's content filter turned the request down, in the words of `text`."""
     prompt_tokens: int = 0
     completion_tokens: int = 0
     is_estimated: bool = False

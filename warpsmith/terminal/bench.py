@@ -57,7 +57,7 @@ def print_bench(report: Report) -> None:
     out.print()
     for run in bench.runs:
         if run.status in ("invalid", "failed"):
-            out.print(printable(f"Run {run.id} is {run.status}. {run.reason}"))
+            out.print(printable(f"Run {run.id}, {run.status}: {run.reason}"))
     for each in report.standings:
         if any(winner not in each.own_wins for winner in each.run.winners.values()):
             out.print(f"Run {each.run.id} has a winner without a kernel, which is not scored.")

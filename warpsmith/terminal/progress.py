@@ -17,11 +17,13 @@ class LiveProgress:
     def __init__(self, spinner: Progress) -> None:
         self._spinner = spinner
         self._line = spinner.add_task("")
+        self._activity = ""
 
     def doing(self, activity: str) -> None:
         self._spinner.update(self._line, description=activity)
-        if not err.is_terminal:
+        if not err.is_terminal and activity != self._activity:
             err.print(f"{activity}...")
+        self._activity = activity
 
     def note(self, text: str) -> None:
         err.print(printable(text), style="yellow")

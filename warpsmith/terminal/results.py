@@ -146,7 +146,7 @@ def print_run(run: Run) -> None:
         out.print(f"{label(run.task.workloads[position].sizes)}: {kernel}")
     helper = "an outside agent" if run.command == "mcp" else run.plan.model
     proposers = f"the library and {helper}" if helper else "the library alone, with no model"
-    ending = "" if run.status == "finished" else f" The run is {run.status}."
+    ending = "" if run.status == "finished" else f" Status: {run.status}."
     out.print(f"Judged {counted(run.candidates, 'candidate')}, from {proposers}.{ending}")
     if run.plan.model and run.status == "finished":
         out.print(f"It stopped after {spending(run.usage)}. {run.reason}")

@@ -6,6 +6,7 @@ import pytest
 
 from warpsmith.agent.provider.answering import answer
 from warpsmith.agent.provider.batch import take_results, write_requests
+from warpsmith.agent.reply import NoCode, code_in
 from warpsmith.errors import BadInput, ProviderFailed
 from warpsmith.evaluators.evaluation import Task
 from warpsmith.evaluators.machine import describe_device
@@ -178,6 +179,25 @@ def test_answering_goes_on_where_it_failed(database, path, provider, monkeypatch
     assert "sk-secret" not in results.read_text()
     take_results(database, results, pytest.fail)
     assert texts(database, run) == ["one for [key]", "two"]
+
+
+@pytest.mark.parametrize(
+    "refusal",
+    [
+        (400, {"error": {"message": "No.", "code": "invalid_prompt"}}),
+        (400, {"error": {"message": "No.", "code": "content_filter"}}),
+        (403, {"error": {"message": "No. Your input was flagged"}}),
+    ],
+)
+def test_a_filtered_request_is_spent_and_holds_up_no_other(database, path, provider, refusal):
+    run, results = start(database, "a", "b"), path.with_name("results.jsonl")
+    write(database, path, run)
+    provider.script = [refusal, "two"]
+    assert answer(path, results, None, 1, print) == 2
+    take_results(database, results, pytest.fail)
+    assert write(database, path, run) == []
+    with pytest.raises(NoCode, match="refusal: No"):
+        code_in(exchanges_of(database, run)[0].reply)
 
 
 @pytest.mark.parametrize(

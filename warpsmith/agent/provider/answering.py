@@ -74,6 +74,9 @@ def _response(reply: Reply) -> Response:
     """Made anew, since the provider's own may echo the key."""
     if reply.overflow == "refused":
         return Response(status_code=413, body={"error": {"message": reply.text}})
+    if reply.is_filtered:
+        error = {"message": reply.text, "type": "content_filter"}
+        return Response(status_code=400, body={"error": error})
     message = {"role": "assistant", "content": reply.text}
     choice = {"message": message, "finish_reason": "length" if reply.cut_off else "stop"}
     usage = reply.model_dump(include={"prompt_tokens", "completion_tokens", "cost"})

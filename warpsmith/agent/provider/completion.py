@@ -19,6 +19,7 @@ _OVERFLOW = re.compile(
     r"(prompt|input) is too long|too many (input )?tokens|request too large",
     re.IGNORECASE,
 )
+_FILTERED = re.compile(r"invalid_prompt|content_(filter|policy)|moderation|flagged", re.IGNORECASE)
 
 
 class Refusal(Exception):
@@ -42,6 +43,11 @@ class Refusal(Exception):
         return self.status == 413 or bool(_OVERFLOW.search(self._text))
 
     @property
+    def is_filtered(self) -> bool:
+        """It concerns this one request, so the others can go on."""
+        return self.status in (400, 403) and bool(_FILTERED.search(self._text))
+
+    @property
     def is_passing(self) -> bool:
         if "insufficient_quota" in self._text:
             return False
@@ -59,7 +65,7 @@ def request_body(plan: Plan, messages: Messages) -> dict[str, Any]:
 
 
 def reply_in(status: int, body: Any, model: str, messages: Messages) -> Reply:
-    """Raises Refusal, unless the answer is a completion or says that the request was too long."""
+    """Raises Refusal, unless the answer is a completion or finds fault with this request alone."""
     with suppress(LookupError, TypeError, AttributeError):
         choice = body["choices"][0]
         if choice.get("error"):
@@ -69,6 +75,8 @@ def reply_in(status: int, body: Any, model: str, messages: Messages) -> Reply:
     refusal = Refusal(status, body)
     if refusal.is_overflow:
         return Reply(model=model, text=str(refusal), overflow="refused")
+    if refusal.is_filtered:
+        return Reply(model=model, text=str(refusal), is_filtered=True)
     raise refusal
 
 
