@@ -18,11 +18,13 @@ import time
 from collections import Counter
 from contextlib import closing, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
-LONGEST_LIFE_SECONDS = 24  # the first third goes to starting up
-REQUESTS_FOR_EACH_KILL = 6
+# Counted in lines of progress, so that the kills fall in every phase on a slow machine too.
+LONGEST_LIFE_LINES, LONGEST_DELAY_SECONDS = 14, 2.0
+REQUESTS_FOR_EACH_KILL = 3
 CONTEXT = """
 import torch
 from warpsmith import Context, Tensor
@@ -97,10 +99,20 @@ def has_a_run(home: Path) -> bool:
     return False
 
 
+def kill(process: subprocess.Popen[str]) -> str:
+    """Gives the last line of progress that it waited for."""
+    lines = ["its start", *islice(process.stderr or (), random.randint(0, LONGEST_LIFE_LINES))]
+    time.sleep(random.uniform(0, LONGEST_DELAY_SECONDS))
+    if process.poll() is not None:
+        sys.exit(f"It ended too early, with status {process.returncode}: {lines[-1]}")
+    random.choice([os.kill, os.killpg])(process.pid, signal.SIGKILL)
+    return lines[-1].strip()[:50] or "a blank line"
+
+
 def main(home: Path, device: str, kills: int) -> None:
-    def start(*words: object) -> subprocess.Popen[bytes]:
+    def start(*words: object) -> subprocess.Popen[str]:
         command = [sys.executable, "-m", "warpsmith", *map(str, words)]
-        return subprocess.Popen(command, stderr=subprocess.DEVNULL, start_new_session=True)
+        return subprocess.Popen(command, stderr=subprocess.PIPE, text=True, start_new_session=True)
 
     (home / "slow.py").write_text(CONTEXT)
     requests = REQUESTS_FOR_EACH_KILL * kills
@@ -110,26 +122,15 @@ def main(home: Path, device: str, kills: int) -> None:
         time.sleep(0.1)
     before, calls = stored(home), 0
     for number in range(1, kills + 2):
-        life = random.uniform(0, LONGEST_LIFE_SECONDS) if number <= kills else None
-        with suppress(subprocess.TimeoutExpired):
-            process.wait(life)
-        if life and process.returncode is not None:
-            sys.exit(f"It ended with status {process.returncode} before kill {number}.")
-        if life:
-            random.choice([os.kill, os.killpg])(process.pid, signal.SIGKILL)
-        process.wait()
+        moment = kill(process) if number <= kills else ""
+        process.communicate()
         after = stored(home)
         if found := faults(before, after, Provider.calls - calls):
             sys.exit(f"After kill {number}: {', '.join(found)}")
         counts = ", ".join(f"{len(after[name])} {name}" for name in list(after)[:4])
-        print(
-            f"Kill {number}, after {life:.1f} s" if life else "The end",
-            counts,
-            sep=": ",
-            flush=True,
-        )
+        print(f"Kill {number}, after {moment!r}" if moment else "The end", counts, sep=": ")
         before, calls = after, Provider.calls
-        process = start("resume") if life else process
+        process = start("resume") if moment else process
     if process.returncode or (before["runs"], len(before["replies"])) != (
         [("finished",)],
         requests,

@@ -41,6 +41,15 @@ def test_none_is_kept_where_memory_is_short(monkeypatch, share):
     assert set(drawn_once(new_exam())) == {False}
 
 
+@pytest.mark.parametrize(("share", "drawn"), [(0.25, 9), (0, 1)])
+def test_only_probes_that_will_be_kept_are_drawn_ahead(monkeypatch, share, drawn):
+    cases, draws, draw = new_exam(), [], exam.draw_case
+    monkeypatch.setattr(memory, "SPARE_SHARE", share)
+    monkeypatch.setattr(exam, "draw_case", lambda *given: draws.append(1) or draw(*given))
+    cases.draw_ahead()
+    assert len(draws) == drawn
+
+
 def test_a_problem_is_tried_with_two_sets_of_weights():
     cases = new_exam()
     assert len({case.inputs[1].sum().item() for case in cases.probes()}) == 2

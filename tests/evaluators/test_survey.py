@@ -10,8 +10,11 @@ from warpsmith.evaluators.evaluation import Task
 from warpsmith.evaluators.evaluator import Evaluator
 from warpsmith.evaluators.floor import best_rate
 from warpsmith.evaluators.generated import MAX_CHARACTERS, trimmed
+from warpsmith.evaluators.machine import describe_device
 from warpsmith.evaluators.operations import count_operations
 from warpsmith.evaluators.sandboxing import kernel_policy
+from warpsmith.evaluators.seat import Seat
+from warpsmith.kernels.candidate import Candidate
 from warpsmith.kernels.catalog import read_target
 from warpsmith.sandbox.bubblewrap import Bubblewrap
 from warpsmith.sandbox.landlock import Landlock
@@ -136,3 +139,16 @@ def test_inductor_finds_what_the_precompilers_built(isolation, monkeypatch):
     with closing(Sandbox(policy)) as sandbox:
         hits = sandbox.spawn().ask({"code": PRECOMPILES}, 120)["result"]
     assert len(hits) > 1 and all(hits)
+
+
+def test_a_baseline_that_was_started_ahead_serves_the_next_session(device, tmp_path):
+    source = "CONFIGS = [{'block': 1}]\ndef run(x): ..."
+    sandbox = Sandbox(kernel_policy(device, cache=tmp_path))
+    with closing(Seat(describe_device(device), sandbox)) as seat:
+        for name in ("first", "second"):
+            seat.get_ready()
+            started = seat._starting
+            seat.get_ready()
+            session = seat.session(Candidate(name=name, source=source, origin="baseline"), 60)
+            assert session._child is started
+            assert session.configs == ({"block": 1},)

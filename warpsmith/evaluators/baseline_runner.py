@@ -16,7 +16,11 @@ preload = runner.preload
 class BaselineRunner(runner.Runner):
     """What it adds rests on Inductor's insides, and the baseline must survive a change in them."""
 
+    _has_started = False
+
     def start(self, device: Message) -> Message:
+        if self._has_started:  # ahead of its session
+            return {}
         capability, precompilers = Device(**device).capability, None
         if capability and (count := worker_count()) > 1:
             with suppress(OSError):
@@ -28,6 +32,7 @@ class BaselineRunner(runner.Runner):
         if capability:
             with suppress(Exception):
                 keep_artifacts_portable()
+        self._has_started = True
         return reply
 
     def take_artifacts(self, artifacts: str) -> Message:

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
@@ -73,6 +73,7 @@ class Evaluator:
         self._sanitizer = Sanitizer(self._device)
         self._nsight = Nsight(self._device)
         self._exam: Exam | None = None
+        self._unbilled_seconds = 0.0
 
     def device(self) -> Device:
         return self._device
@@ -83,6 +84,13 @@ class Evaluator:
             self._seat.vacate()
             self._rivals.take_artifacts(exam, artifacts)
             return survey(exam, self._rivals)
+
+    def get_ready(self, task: Task) -> None:
+        """Draws the cases while candidates are built. What fails here fails again in a stage."""
+        with suppress(InvalidTask, InfraError, torch.OutOfMemoryError), self._turn(task) as exam:
+            start = time.monotonic()
+            exam.draw_ahead()
+            self._unbilled_seconds += time.monotonic() - start
 
     def examine(self, task: Task, entry: Entry, builds: str = "") -> Evaluation:
         """Verifies a new candidate on every case, and times it."""
@@ -168,6 +176,7 @@ class Evaluator:
         with exclusive(self._device):
             if self._exam is None or self._exam.task != task:
                 self._exam = None  # frees the last task's cases first
+                self._seat.vacate()
                 self._rivals.forget()
                 self._exam = Exam(task, self._device)
             try:
@@ -234,6 +243,7 @@ class Evaluator:
             known |= {"verdict": Verdict.INFRA_ERROR, "reason": str(error)}
         if known["verdict"] != Verdict.CORRECT or stage == "confirm":
             self._seat.vacate()
+        start, self._unbilled_seconds = start - self._unbilled_seconds, 0.0
         return Evaluation.model_validate(known | {"seconds": time.monotonic() - start})
 
     def _timed(self, exam: Exam, contender: Contender, passed: Passed) -> Passed:

@@ -55,6 +55,13 @@ class Exam:
         wanted = (n for n, probe in enumerate(self._plan) if only in (None, probe.family))
         return filter(None, map(self._probe, wanted))
 
+    def draw_ahead(self) -> None:
+        """As many of the probes as will be kept."""
+        for number in range(len(self._plan)) if self._may_hoard else ():
+            self._probe(number)
+            if number not in self._kept and number not in self._hoarded:
+                return
+
     def typical_cases(self) -> Iterator[Case]:
         """One for each size and layout."""
         layouts = {layout for tensor in self.context.inputs.values() for layout in tensor.layouts}

@@ -71,8 +71,12 @@ class Rivals:
         self._pytorch.wait_until_loaded()
 
     def forget(self) -> None:
-        """Drops what was learned about the last task."""
+        """Drops what was learned about the last task, and frees its memory."""
         self._lineups, self._reference, self._artifacts = {}, None, ""
+        if self._own:
+            self._own.vacate()
+        if self._device.type == "cuda":  # on a CPU, its imports would disturb a timing
+            self._pytorch.get_ready()
 
     def take_artifacts(self, exam: Exam, artifacts: str) -> None:
         """They go into the cache on disk, and so outlast the session that loads them."""

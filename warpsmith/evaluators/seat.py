@@ -6,7 +6,7 @@ from warpsmith.evaluators.device import Device
 from warpsmith.evaluators.evaluation import Entry, Task
 from warpsmith.evaluators.session import Session
 from warpsmith.kernels.candidate import Candidate
-from warpsmith.sandbox.sandbox import Sandbox
+from warpsmith.sandbox.sandbox import Child, Sandbox
 
 KEPT_CANDIDATES = 8
 KEPT_CHARACTERS = 32 << 20  # of one candidate's builds
@@ -17,6 +17,7 @@ class Seat:
         self._device = device
         self._sandbox = sandbox
         self._session: Session | None = None
+        self._starting: Child | None = None
         self._builds: dict[str, list[str]] = {}
 
     @property
@@ -26,8 +27,16 @@ class Seat:
     def wait_until_loaded(self) -> None:
         if not self._sandbox.alive:
             self.close()
-            self._sandbox = Sandbox(self._sandbox.policy)
+            self._sandbox, self._starting = Sandbox(self._sandbox.policy), None
         self._sandbox.wait_until_loaded()
+
+    def get_ready(self) -> None:
+        """Starts the next session's process in the background."""
+        self.vacate()
+        self.wait_until_loaded()
+        if not self._starting:
+            self._starting = self._sandbox.spawn()
+            self._starting.tell({"do": "start", "device": self._device.model_dump()})
 
     def contender(self, entry: Entry, task: Task, builds: str = "") -> Contender:
         problem = task.problem_for(entry.candidate)
@@ -46,7 +55,8 @@ class Seat:
             return session
         self.vacate()
         self.wait_until_loaded()
-        self._session = session = Session(self._sandbox.spawn(), self._device, candidate)
+        child, self._starting = self._starting or self._sandbox.spawn(), None
+        self._session = session = Session(child, self._device, candidate)
         session.allow(seconds)
         session.take_builds([*self.builds_of(candidate), builds])
         session.load(problem)

@@ -113,6 +113,13 @@ class Child:
         self.channel = Channel(connection)
         self.alive = True
         self._sandbox = sandbox
+        self._unread = 0
+
+    def tell(self, message: Message) -> None:
+        """Does not wait. The next ask() drops the reply, or reports that the child has ended."""
+        with suppress(ChannelClosed):
+            self.channel.send(message)
+        self._unread += 1
 
     def ask(self, message: Message, seconds: float, files: Sequence[int] = ()) -> Message:
         """Sends a message and waits for the reply, while it holds the child to its limits."""
@@ -120,7 +127,8 @@ class Child:
         try:
             self.channel.connection.settimeout(max(seconds, WATCH_SECONDS))
             self.channel.send(message, files)
-            while (reply := self.channel.poll(WATCH_SECONDS)) is None:
+            while (reply := self.channel.poll(WATCH_SECONDS)) is None or self._unread:
+                self._unread -= reply is not None
                 self._watch(deadline)
         except ChannelClosed:
             self._report_exit()

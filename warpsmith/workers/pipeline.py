@@ -13,7 +13,7 @@ from warpsmith.evaluators.evaluation import Entry, Evaluation, Task, Verdict
 from warpsmith.evaluators.evaluator import Evaluator
 from warpsmith.evaluators.order import Order
 from warpsmith.evaluators.probes import plan_probes
-from warpsmith.workers.workers import Request, Workers
+from warpsmith.workers.workers import Request, Workers, ask
 
 CONFIGS_PER_ORDER = 8  # few enough that the GPU starts on them soon
 
@@ -76,8 +76,9 @@ def judge_all(
     method = Evaluator.examine if stage == "examine" else Evaluator.tune
     if orders is None:
         orders = Orders(workers, stage, task)
-        if len(entries) > 1:  # a single one has nothing to overlap with
+        if len(entries) > 1:  # a single one is quicker to fail before all cases are drawn
             orders.place(entries)
+            ask(workers, partial(Evaluator.get_ready, task=task))
     ready = orders.collect(entries)
     sent: list[Entry] = []
 
