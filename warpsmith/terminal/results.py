@@ -150,8 +150,8 @@ def print_run(run: Run) -> None:
     out.print(f"Judged {counted(run.candidates, 'candidate')}, from {proposers}.{ending}")
     if run.plan.model and run.status == "finished":
         out.print(f"It stopped after {spending(run.usage)}. {run.reason}")
-    if (rounds := max((win.entry.candidate.round for win in run.wins), default=0)) > 1:
-        figures = (f"{times(run.speedup_after(n))} after round {n}" for n in range(1, rounds + 1))
+    if len(rounds := sorted({win.entry.candidate.round for win in run.wins} - {0})) > 1:
+        figures = (f"{times(run.speedup_after(n))} after round {n}" for n in rounds)
         out.print(f"It stood at {', '.join(figures)}.")
     if run.speedup is None:
         release = f" Release {run.release} holds the baseline." if run.release else ""
