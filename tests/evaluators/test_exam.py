@@ -187,3 +187,12 @@ def test_tf32_passes_just_where_pytorch_may_use_it(context_file, monkeypatch, bo
     context = read_target(context_file(body, inputs, "[{}]", "x, w")).load()
     case = draw_case(context, {}, "typical", torch.Generator().manual_seed(0))
     assert (passes(torch.float16), passes(torch.bfloat16)) == (tf32_passes, False)  # 10 bits, and 7
+
+
+@pytest.mark.parametrize(
+    ("body", "is_tried"),
+    [("return x.prod(-1)", True), ("return x.cumprod(-1)", True), ("return x.relu()", False)],
+)
+def test_values_near_one_are_tried_where_an_output_vanishes(context_file, body, is_tried):
+    exam = exam_of(context_file(body, tensor("64, 2048"), "[{}]"))
+    assert any(exam.probes(only="near one")) == is_tried

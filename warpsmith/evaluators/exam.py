@@ -36,7 +36,8 @@ class Exam:
         outputs = zip(*(case.expected for case in self.workloads), strict=False)
         self._usual_sizes = [min(each.usual_size() for each in output) for output in outputs]
         growth = max(case.elements // elements(self.context, case.sizes) for case in self.workloads)
-        self._plan = plan_probes(self.context, task.workloads, self._accepts, growth)
+        vanishes = any(map(_vanishes, self.workloads))
+        self._plan = plan_probes(self.context, task.workloads, self._accepts, growth, vanishes)
         if SPECIAL in families(self.context) and not any(self.probes(only=SPECIAL)):
             raise InvalidTask(
                 f"The reference of {task.context.name} raises or is unstable on the special values "
@@ -169,11 +170,15 @@ class Exam:
 
         lazy = still_passing(typical)
         # With inputs in [0, 1), a copy passes for ReLU. It is enough that one family tells.
-        for family in families(self.context)[1:]:
+        for family in families(self.context, _vanishes(typical))[1:]:
             if lazy:
                 probe = Probe(typical.sizes, family, typical.layouts)
                 lazy = still_passing(self._drawn_if_usable(probe, typical))
         return next(iter(lazy), None)
+
+
+def _vanishes(case: Case) -> bool:
+    return any(each.vanishes() for each in case.expected)
 
 
 def _passes(case: Case, outputs: list[torch.Tensor]) -> bool:

@@ -23,6 +23,7 @@ TOUCHY = 30  # one draw in a hundred falls short of the usual by more
 UNSTABLE = 0.25  # with more room than this, half of the true value would pass
 CANCELLING = 4  # epsilons of an output's usual size, as in tanh(x) = 2 * sigmoid(2 * x) - 1
 LEAST_MASK = 9e3  # -1e4 in bf16, the mildest stand-in for minus infinity
+MOST = 0.75  # well over the half that a ReLU sets to zero
 FEW = 32  # fewer values than this do not show the scale of their output
 
 
@@ -96,6 +97,14 @@ class Expected:
         if not self.dtype.is_floating_point:
             return 0.0
         return min(1.0, _size(chunks(self.truth)[0]).mean().nan_to_num().item())
+
+    def vanishes(self) -> bool:
+        """Whether zeros would pass for most of its values."""
+        if not (self.dtype.is_floating_point and self.truth.numel()):
+            return False
+        size = _size(chunks(self.truth)[0])
+        unseen = self._absolute + FP32_EPSILON * size.square().mean().sqrt()
+        return (size <= unseen).double().mean().item() > MOST
 
     def check(self, output: torch.Tensor) -> float:
         """The error as a share of the tolerance. Raises Failure when that is over 1."""

@@ -42,10 +42,12 @@ _RESHAPINGS: dict[str, Callable[[torch.Tensor, torch.Generator], torch.Tensor]] 
     "uneven": _uneven,  # a statistic taken along the wrong axis no longer looks the same
     "peaked": _peaked,  # a maximum that misses the first or the last element changes
     "huge": lambda x, _: x * 2**17,  # beyond fp16's range
+    "near one": lambda x, _: 1 + x / 256,  # a long product neither vanishes nor overflows
 }
 
 
-def families(context: Context) -> list[str]:
+def families(context: Context, vanishes: bool = False) -> list[str]:
+    """`vanishes` says that on typical inputs most of an output is too small to be checked."""
     tensors = context.inputs.values()
     reshaped = any(isinstance(tensor.values, Normal) for tensor in tensors)
     special = any(tensor.special for tensor in tensors)
@@ -53,7 +55,7 @@ def families(context: Context) -> list[str]:
         x.dtype.is_floating_point and torch.finfo(x.dtype).max < 2**20 for x in tensors
     )
     # Normal inputs are signed as it is, but those that a problem makes are mostly positive.
-    pointless = {"signed": not context.makes_inputs, "huge": may_use_fp16}
+    pointless = {"signed": not context.makes_inputs, "huge": may_use_fp16, "near one": not vanishes}
     names = [name for name in _RESHAPINGS if not pointless.get(name)]
     return [TYPICAL, *(names if reshaped else ()), *[SPECIAL] * special]
 

@@ -22,6 +22,7 @@ def plan_probes(
     workloads: Sequence[Workload],
     accepts: Callable[[Sizes], bool] = lambda _: True,
     growth: int = 1,
+    vanishes: bool = False,
 ) -> list[Probe]:
     """Awkward sizes, harsh values and every layout, cheapest first.
 
@@ -37,7 +38,7 @@ def plan_probes(
         small, awkward, near = fit(small), [*map(fit, awkward)], [*map(fit, near)]
     if context.axes:
         near = [each if accepts(each) else w.sizes for each, w in zip(near, workloads, strict=True)]
-    every, timed = families(context), context.timed_layouts
+    every, timed = families(context, vanishes), context.timed_layouts
     probes = [Probe(small, family, timed) for family in every]
     probes += [Probe(sizes, family, timed) for sizes in awkward for family in every[:2]]
     probes += [Probe(sizes, family, timed) for sizes in near for family in every]
