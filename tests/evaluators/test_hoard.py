@@ -1,5 +1,7 @@
 """With no probe counted as small, those of a tiny problem are kept like those of a real one."""
 
+import gc
+import weakref
 from pathlib import Path
 
 import pytest
@@ -68,3 +70,28 @@ def test_a_shortage_of_memory_counts_only_once_the_judge_has_made_room(
     entry = Entry(candidate=Candidate(name="k", source=source, origin="user"))
     assert evaluator.examine(task, entry).verdict == "out_of_memory"
     assert (freed, attempts) == ([True], [0, 1])
+
+
+def test_a_problem_can_forget_the_weights_of_its_last_call():
+    context = read_target(PROBLEM).load()
+    inputs = new_exam().workloads[0].inputs
+    context.reference(*inputs)
+    weight = weakref.ref(inputs[1])
+    del inputs
+    gc.collect()
+    assert weight() is not None
+    context.forget_weights()
+    assert weight() is None
+
+
+@pytest.mark.parametrize(
+    ("words", "is_shortage"),
+    [
+        ("CUDA error: out of memory", True),
+        ("Triton Error [CUDA]: out of memory", True),
+        ("CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling `cublasCreate(handle)`", True),
+        ("out of resource: shared memory", False),
+    ],
+)
+def test_a_shortage_is_known_by_each_of_its_names(words, is_shortage):
+    assert memory.is_out_of_memory(RuntimeError(words)) == is_shortage

@@ -22,7 +22,10 @@ GIVES_UP = "echo '========= Error: No attachable process found.'; exit 1"
         (GIVES_UP, "it does not start in this sandbox (No attachable process found."),
     ],
 )
-def test_a_process_that_went_stale_while_it_waited_is_replaced(tmp_path, then, obstacle):
+def test_a_process_that_went_stale_while_it_waited_is_replaced(
+    tmp_path, monkeypatch, then, obstacle
+):
+    monkeypatch.setattr("warpsmith.evaluators.tool.FRESH_SECONDS", 0)
     script = f"if mkdir {tmp_path}/first 2>/dev/null; then {GIVES_UP}; fi; {then}"
     policy = replace(kernel_policy("cpu"), writable=(tmp_path,))
     task = Task.of(read_target("softmax"), "cpu", 60)

@@ -10,7 +10,7 @@ from warpsmith.errors import BadInput, UnreadableFile
 from warpsmith.kernels.catalog import read_target
 from warpsmith.storage.database import Database
 from warpsmith.storage.queries import find_bench
-from warpsmith.storage.records import Bench, Run, Winner
+from warpsmith.storage.records import Bench, Run
 
 FAST_P = (1.0, 1.2, 1.5, 2.0)
 
@@ -46,16 +46,11 @@ class Standing:
     """The first round that gave a correct candidate with a kernel of its own."""
     own_share: float | None
     """Of the winner's time on its heaviest workload."""
-    own_wins: tuple[Winner, ...]
-    """Those of candidates that have a kernel of their own."""
-
-    def own_speedup_after(self, round: int) -> float:
-        return self.run.model_copy(update={"wins": self.own_wins}).speedup_after(round)
 
 
 @dataclass(frozen=True)
 class Score:
-    """Over the valid problems. One without a winner that has a kernel of its own counts as 1."""
+    """Over the valid problems. One without a winner counts as 1."""
 
     share_correct: float
     fast_p: dict[float, float]
@@ -78,7 +73,7 @@ class Report:
         return [self._score(number) for number in range(rounds + 1)]
 
     def _score(self, round: int) -> Score:
-        speedups = [each.own_speedup_after(round) for each in self.valid]
+        speedups = [each.run.speedup_after(round) for each in self.valid]
         solved = [each.solved_in is not None and each.solved_in <= round for each in self.valid]
         return Score(
             share_correct=sum(solved) / len(solved),
@@ -93,7 +88,7 @@ def report_on(database: Database, number: int) -> Report:
 
 
 def _standing(run: Run, history: History) -> Standing:
-    solutions = list(filter(history.has_kernel, history.candidates))
+    solutions = filter(history.has_kernel, history.candidates)
     shares = (
         profile.own_share
         for workload in history.by_weight
@@ -107,5 +102,4 @@ def _standing(run: Run, history: History) -> Standing:
         rounds=max((candidate.round for candidate in history.candidates), default=0),
         solved_in=min((candidate.round for candidate in solutions), default=None),
         own_share=next(shares, None),
-        own_wins=tuple(win for win in run.wins if win.entry.candidate in solutions),
     )

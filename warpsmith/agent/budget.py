@@ -29,7 +29,7 @@ def is_bound_by_arithmetic(history: History) -> bool:
 def is_at_floor(history: History) -> bool:
     assert history.survey is not None
     for position, study in enumerate(history.survey.studies):
-        leaders = [history.time_of(each, position) for each in history.ranking(position)[:1]]
+        leaders = [history.time_of(each, position) for each in history.contenders(position)[:1]]
         best, demand = min([history.baselines[position].best, *leaders]), study.demand
         does_less = FAR_UNDER * best < demand.arithmetic
         if best > NEAR * max(demand.memory if does_less else demand.floor, demand.launch):

@@ -33,8 +33,8 @@ class History:
     baselines: list[Baseline] = field(default_factory=list)
     exchanges: list[Exchange] = field(default_factory=list)
     wins: list[Winner] = field(default_factory=list)
-    starts_afresh: bool = False
-    """A bench measures the search, so its runs get no earlier winner of their own context."""
+    is_in_bench: bool = False
+    """A bench measures the search: it inherits no winner, and PyTorch's ops alone cannot win."""
     repeats: dict[Candidate, str] = field(default_factory=dict)
     """The candidates that were dropped, and the names of those that they repeat."""
     attempts: list[Attempt] = field(default_factory=list, init=False)
@@ -51,7 +51,7 @@ class History:
             list(run.baselines),
             exchanges_of(database, number),
             list(run.wins),
-            starts_afresh=run.bench is not None,
+            is_in_bench=run.bench is not None,
         )
         for attempt in attempts_of(database, number):
             history.add(attempt)
@@ -124,6 +124,11 @@ class History:
         shares = [profile.own_share for profile in examination.profiles if profile.kernels]
         is_seen = bool(examination.languages) and any(shares or [True])
         return is_seen and not self.failure_of(candidate)
+
+    def contenders(self, workload: int) -> list[Attempt]:
+        """The ranking of those that may win."""
+        ranking = self.ranking(workload)
+        return [a for a in ranking if not self.is_in_bench or self.has_kernel(a.candidate)]
 
     def stands(self, entry: Entry) -> bool:
         return not self.failure_of(entry.candidate) and not self._fault_in(entry)

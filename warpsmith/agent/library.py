@@ -36,7 +36,7 @@ def library_proposals(
                 note(f"{candidate.name} needs nvcc; see `warpsmith doctor`.")
     # Earlier winners stand again, or a keyless run could replace what a model once found.
     release = current_release(database, history.task.context.name, device.kind)
-    routes = release.routes if release and not history.starts_afresh else ()
+    routes = release.routes if release and not history.is_in_bench else ()
     for earlier in (route.entry.candidate for route in routes if route.entry):
         # This run numbers its own replies from 1 again.
         name = f"earlier_{earlier.digest[:6]}" if earlier.origin == "model" else earlier.name

@@ -48,7 +48,7 @@ def precedents(history: History, database: Database) -> list[Precedent]:
         for release in current_releases(database)
         for route in release.routes
         if release.device.type == device.type and route.entry and route.lead
-        if not (history.starts_afresh and release.context.name == history.task.context.name)
+        if not (history.is_in_bench and release.context.name == history.task.context.name)
     ]
     found += [
         (read_target(op), Precedent(op, candidate, None))

@@ -50,4 +50,5 @@ def to_go_on(
             found.append(run.model_copy(update={"plan": plan}))
     if not found:
         note("There is nothing left to do. To search further, raise --max-requests or --patience.")
-    return found
+    # One that fails again must not use up the time of the others.
+    return sorted(found, key=lambda run: run.status == "failed")

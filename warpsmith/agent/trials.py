@@ -21,6 +21,7 @@ from warpsmith.workers.pipeline import Orders, Stage, judge_all, retried
 from warpsmith.workers.workers import Workers, ask
 
 MAX_FINALS = 2  # of one candidate on one workload; more would only give luck more chances
+DRIFT = 1.2  # two cards of one kind differ by much less
 MAX_FAILED_PROFILES = 2  # one may be the candidate's doing, and two are likely the machine's
 
 
@@ -93,9 +94,12 @@ class Trials:
     def confirm_leaders(self) -> None:
         positions = range(len(self._task.workloads))
         while finalists := {i: entry for i in positions if (entry := self._finalist(i))}:
+            if any(each.evaluation.stage == "confirm" for each in self.history.infra_errors):
+                return  # the next would meet the same trouble, at the same cost
             entry, workloads = _by_entry(finalists)[0]
             own = {position: own.entry for position, own in self.history.own.items()}
             evaluation = self._confirm(entry, workloads, own, find_ranges=True)
+            self._doubt_slower_baselines(evaluation)
             wins = [lead for lead in evaluation.leads if self._takes_over(lead)]
             self._record(entry.candidate, evaluation, wins)
 
@@ -168,7 +172,7 @@ class Trials:
             best = min(
                 best, holder.lead.time, *(a.evaluation.timings[workload].time for a in claims)
             )
-        for attempt in history.ranking(workload):
+        for attempt in history.contenders(workload):
             finals = history.confirmations(attempt.candidate, workload)
             if (
                 attempt.evaluation.timings[workload].time * WINNING_MARGIN < best
@@ -178,6 +182,15 @@ class Trials:
             ):
                 return attempt.entry
         return None
+
+    def _doubt_slower_baselines(self, evaluation: Evaluation) -> None:
+        for lead in evaluation.leads if self.history.device.type == "cuda" else ():
+            then, now = self.history.baselines[lead.workload].best, lead.baseline.best
+            if now > DRIFT * then:
+                self._progress.note(
+                    f"The baseline takes {now:,.1f} µs now, and took {then:,.1f} µs at first. "
+                    "Check this speedup with another run."
+                )
 
     def _takes_over(self, lead: Lead) -> bool:
         holder = self.history.winners.get(lead.workload)
@@ -196,7 +209,7 @@ class Trials:
             find_ranges=find_ranges,
             artifacts=self.history.survey.artifacts if self.history.survey else "",
         )
-        return ask(self._workers, partial(retried, request))
+        return against_the_survey(ask(self._workers, partial(retried, request)), self.history)
 
     def _begin(self, activity: str) -> None:
         self._clock.check_deadline()
@@ -215,6 +228,17 @@ class Trials:
         if evaluation.verdict == Verdict.INVALID_TASK:
             raise InvalidTask(evaluation.reason)
         self._progress.judged(attempt)
+
+
+def against_the_survey(evaluation: Evaluation, history: History) -> Evaluation:
+    """The baseline is built anew in each process. A lead over a lesser one would be false."""
+    for lead in evaluation.leads:
+        known = history.baselines[lead.workload]
+        if known.compiled and known.compiled < known.eager and not lead.baseline.compiled:
+            reason = f"The baseline is not the one that this run began with. {lead.baseline.note}"
+            changes = {"verdict": Verdict.INFRA_ERROR, "reason": reason, "leads": ()}
+            return evaluation.model_copy(update=changes)
+    return evaluation
 
 
 def _by_entry(entries: dict[int, Entry]) -> list[tuple[Entry, list[int]]]:

@@ -66,6 +66,9 @@ class Context:
         """For a format that brings its own way of drawing inputs."""
         return {}
 
+    def forget_weights(self) -> None:
+        """For a format whose reference holds on to those of its last call."""
+
     def made_constants(self, seed: int) -> "dict[str, torch.Tensor]":
         return {}
 

@@ -1,6 +1,6 @@
 """A KernelBench problem at work: its inputs, its weights, and the module of a solution."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -37,10 +37,17 @@ class ProblemContext(Context):
         *arguments: Any,
         make: Callable[[], nn.Module],
         sample: Callable[[], list[Any]],
+        places: Sequence[tuple[dict[str, Any], str]],
         **options: Any,
     ) -> None:
+        """`places` are where the reference puts the weights that it is given into the model."""
         super().__init__(*arguments, **options)
         self._make, self._sample = make, sample
+        self._originals = [(table, name, table[name]) for table, name in places]
+
+    def forget_weights(self) -> None:
+        for table, name, original in self._originals:
+            table[name] = original
 
     def made_inputs(self, device: torch.device, seed: int) -> dict[str, torch.Tensor]:
         # Made on the device, because the largest problems take a minute on a CPU.

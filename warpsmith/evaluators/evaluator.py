@@ -1,5 +1,6 @@
 """The judge of one device. It holds the expected values, and never loads a candidate."""
 
+import gc
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -31,6 +32,7 @@ from warpsmith.evaluators.lead import measure_lead
 from warpsmith.evaluators.lock import exclusive
 from warpsmith.evaluators.lookout import LOOKS_TO_CLEAR, Shared
 from warpsmith.evaluators.machine import describe_device
+from warpsmith.evaluators.memory import is_out_of_memory
 from warpsmith.evaluators.nsight import NoCounters, Nsight
 from warpsmith.evaluators.profile import Profile
 from warpsmith.evaluators.ranges import only, widest_ranges
@@ -82,12 +84,13 @@ class Evaluator:
         """`artifacts` are those of an earlier survey of this task, on this kind of device."""
         with self._turn(task) as exam:
             self._seat.vacate()
+            self._unbilled_seconds = 0.0  # its caller times the whole of it
             self._rivals.take_artifacts(exam, artifacts)
             return survey(exam, self._rivals)
 
     def get_ready(self, task: Task) -> None:
         """Draws the cases while candidates are built. What fails here fails again in a stage."""
-        with suppress(InvalidTask, InfraError, torch.OutOfMemoryError), self._turn(task) as exam:
+        with suppress(InvalidTask, InfraError, RuntimeError), self._turn(task) as exam:
             start = time.monotonic()
             exam.draw_ahead()
             self._unbilled_seconds += time.monotonic() - start
@@ -174,21 +177,32 @@ class Evaluator:
     @contextmanager
     def _turn(self, task: Task) -> Iterator[Exam]:
         with exclusive(self._device):
-            if self._exam is None or self._exam.task != task:
-                self._exam = None  # frees the last task's cases first
-                self._seat.vacate()
-                self._rivals.forget()
-                self._exam = Exam(task, self._device)
             try:
+                exam = self._exam_of(task)
                 # An import in the background would disturb the times of a CPU.
                 self._seat.wait_until_loaded()
                 self._rivals.wait_until_loaded()
-                yield self._exam
+                yield exam
             except Shared as disturbance:
-                raise self._culprit(self._exam, disturbance) from None
+                raise self._culprit(exam, disturbance) from None
             finally:
                 if self._device.type == "cuda":
                     torch.cuda.empty_cache()  # leaves the card's memory to the candidates
+
+    def _exam_of(self, task: Task) -> Exam:
+        if self._exam is None or self._exam.task != task:
+            start = time.monotonic()
+            self._seat.vacate()
+            if self._exam:  # a large task needs all the memory that the last one held
+                self._exam.context.forget_weights()
+                self._exam = None
+            if self._device.type == "cuda":
+                gc.collect()
+                torch.cuda.empty_cache()
+            self._rivals.forget()
+            self._exam = Exam(task, self._device)
+            self._unbilled_seconds += time.monotonic() - start
+        return self._exam
 
     def _culprit(self, exam: Exam, disturbance: Shared) -> Exception:
         """The candidate, if the disturbance ends with its process."""
@@ -239,7 +253,9 @@ class Evaluator:
             known |= {"verdict": failure.verdict, "reason": failure.reason}
         except InvalidTask as error:
             known |= {"verdict": Verdict.INVALID_TASK, "reason": str(error)}
-        except (InfraError, torch.OutOfMemoryError) as error:
+        except (InfraError, RuntimeError) as error:
+            if not (isinstance(error, InfraError) or is_out_of_memory(error)):
+                raise
             known |= {"verdict": Verdict.INFRA_ERROR, "reason": str(error)}
         if known["verdict"] != Verdict.CORRECT or stage == "confirm":
             self._seat.vacate()

@@ -71,9 +71,9 @@ class Exam:
         yield from self.workloads
 
     def make_room(self) -> bool:
-        """From now on, large probes are drawn anew each time. Says whether that freed memory."""
+        """Says whether it held large probes. If so, they are drawn anew from now on."""
         freed = bool(self._hoarded)
-        self._hoarded, self._may_hoard = {}, False
+        self._hoarded, self._may_hoard = {}, self._may_hoard and not freed
         torch.cuda.empty_cache()
         return freed
 

@@ -1,5 +1,6 @@
 """The judge shares a device's memory with what it judges, and must not be the one to run out."""
 
+import re
 from collections.abc import Iterable
 from functools import cache
 
@@ -10,12 +11,13 @@ import torch
 LARGE_SHARE = 1 / 32
 SPARE_SHARE = 1 / 4  # what the judge may fill with cases that it could also draw again
 CHUNK_ELEMENTS = 1 << 24
+_SHORTAGE = re.compile(r"can't allocate memory|(error|\]): out of memory|_ALLOC(ATION)?_FAILED")
 
 
 def is_out_of_memory(error: BaseException) -> bool:
-    """torch's CPU allocator raises a plain RuntimeError."""
+    """Only torch's CUDA allocator has a type for it. Its CPU one, CUDA and cuBLAS have words."""
     typed = isinstance(error, MemoryError | torch.OutOfMemoryError)
-    return typed or (isinstance(error, RuntimeError) and "can't allocate memory" in str(error))
+    return typed or (isinstance(error, RuntimeError) and bool(_SHORTAGE.search(str(error))))
 
 
 def are_large(tensors: Iterable[torch.Tensor]) -> bool:

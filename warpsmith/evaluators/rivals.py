@@ -13,7 +13,7 @@ from warpsmith.errors import InvalidTask
 from warpsmith.evaluators.case import Case
 from warpsmith.evaluators.contender import Contender, rival_failed
 from warpsmith.evaluators.device import Device, DeviceType
-from warpsmith.evaluators.evaluation import Baseline, Entry, Failure
+from warpsmith.evaluators.evaluation import Baseline, Entry, Failure, Verdict
 from warpsmith.evaluators.exam import Exam
 from warpsmith.evaluators.floor import Floor
 from warpsmith.evaluators.sandboxing import kernel_policy
@@ -170,7 +170,9 @@ class Rivals:
             self._session(exam).verify(case, config)
         except Failure as failure:
             # The judge's own memory must not thin out the baseline, under any name for the error.
-            return self._obstacle(exam, case, config) if exam.make_room() else failure.reason
+            if failure.verdict != Verdict.INCORRECT and exam.make_room():
+                return self._obstacle(exam, case, config)
+            return failure.reason
         return ""
 
     def _time(self, exam: Exam, case: Case, config: Config) -> float:

@@ -2,6 +2,7 @@
 
 import re
 import shlex
+import time
 from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
@@ -16,6 +17,7 @@ from warpsmith.sandbox.policy import Policy
 from warpsmith.sandbox.sandbox import Child, Sandbox
 
 START_SECONDS = 45
+FRESH_SECONDS = 30  # half of what compute-sanitizer waits by default
 SLOWDOWN = 4  # of the time limit; most of a candidate's time is not in its kernels
 COMPLAINT = re.compile(r"(?:==ERROR==|=== Error:) *([ -~]{1,160})")
 
@@ -39,13 +41,14 @@ class Tool:
         )
         self._sandbox: Sandbox | None = None
         self._ready: Child | None = None
+        self._ready_since = 0.0
 
     def get_ready(self) -> None:
         """Starts a process that imports torch in the background."""
         if not (self.obstacle or self._ready):
             try:
                 self._sandbox = self._sandbox or Sandbox(self._policy)
-                self._ready = self._sandbox.spawn()
+                self._ready, self._ready_since = self._sandbox.spawn(), time.monotonic()
             except NoSandbox as error:
                 self.obstacle = str(error)
 
@@ -72,7 +75,7 @@ class Tool:
 
     def _start(self, candidate: Candidate) -> tuple[Child, Session] | None:
         """Only a new process that fails is an obstacle. One that has waited may have gone stale."""
-        has_waited = self._ready is not None
+        has_waited = self._ready and time.monotonic() - self._ready_since >= FRESH_SECONDS
         self.get_ready()
         child, self._ready = self._ready, None
         if child is None:

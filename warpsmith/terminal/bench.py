@@ -58,9 +58,6 @@ def print_bench(report: Report) -> None:
     for run in bench.runs:
         if run.status in ("invalid", "failed"):
             out.print(printable(f"Run {run.id}, {run.status}: {run.reason}"))
-    for each in report.standings:
-        if any(winner not in each.own_wins for winner in each.run.winners.values()):
-            out.print(f"Run {each.run.id} has a winner without a kernel, which is not scored.")
     for name, reason in bench.refused.items():
         out.print(printable(f"{name} was left out. {reason}"))
     figures = ["Correct", *(f"fast_{p:g}" for p in FAST_P), "Geometric mean"]

@@ -44,7 +44,8 @@ def print_outcome(database: Database, chosen: list[Run], outcome: Outcome, as_js
 
 
 def _next_words(runs: list[Run], bench: int | None, is_waiting: bool) -> list[str]:
-    if is_waiting:
+    # Those that a time limit left behind add their requests to the same file.
+    if is_waiting and not any(run.status in ("queued", "interrupted") for run in runs):
         return ["resume", "--results", "RESULTS.jsonl"]
     again = ["resume", *(["--bench", str(bench)] if bench else (str(run.id) for run in runs))]
     if any(run.status not in ("finished", "invalid") for run in runs):
