@@ -109,6 +109,24 @@ def warpsmith():
 
 
 @pytest.fixture
+def warpsmith_here(monkeypatch):
+    """Runs a command in this process, which spares it the import of torch."""
+    from typer.testing import CliRunner
+
+    from warpsmith.cli import app
+
+    def run(*words, status=0, **environment):
+        result = CliRunner().invoke(
+            app, [*map(str, words)], env=environment, catch_exceptions=False
+        )
+        assert result.exit_code == status, result.output
+        return result
+
+    monkeypatch.setattr("signal.signal", lambda *_: None)  # the handlers stay pytest's
+    return run
+
+
+@pytest.fixture
 def context_file(tmp_path):
     """Writes a context around the body of `def reference(x)`."""
 

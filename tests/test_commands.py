@@ -1,4 +1,4 @@
-"""The commands, in processes of their own, on input that is wrong or that needs no search."""
+"""The commands, on input that is wrong or that needs no search."""
 
 import json
 import socket
@@ -31,8 +31,9 @@ def test_help_loads_neither_torch_nor_ray():
         ("runs", {"WARPSMITH_HOME": "/dev/null/home"}, 3, "Set WARPSMITH_HOME"),
     ],
 )
-def test_bad_input_gets_one_message(warpsmith, words, environment, status, message):
-    result = warpsmith(*words.split(), "--json", status=status, **environment)
+def test_bad_input_gets_one_message(warpsmith, warpsmith_here, words, environment, status, message):
+    run = warpsmith if environment else warpsmith_here
+    result = run(*words.split(), "--json", status=status, **environment)
     assert message in json.loads(result.stdout)["error"]
     assert result.stderr.count("Error:") == 1
 
@@ -63,10 +64,16 @@ def test_a_failed_check_exits_with_1_and_is_on_record(warpsmith, tmp_path):
     assert warpsmith("show", "1", "k").stdout == "def run(x:\n"
 
 
-def test_ops_lists_the_built_in_ops(warpsmith):
-    names = {op["name"] for op in json.loads(warpsmith("ops", "--json").stdout)}
+def test_the_brief_has_what_was_measured(warpsmith_here, context_file):
+    answer = json.loads(warpsmith_here("brief", context_file(), "--device=cpu", "--json").stdout)
+    for part in ("return x.tanh()", "aten::tanh", "What torch.compile generated", "The floor is"):
+        assert part in answer["brief"]
+
+
+def test_ops_lists_the_built_in_ops(warpsmith_here):
+    names = {op["name"] for op in json.loads(warpsmith_here("ops", "--json").stdout)}
     assert names >= {"rmsnorm", "softmax", "cross_entropy"}
-    assert "rows=8192 vocab=32000" in warpsmith("ops").stdout
+    assert "rows=8192 vocab=32000" in warpsmith_here("ops").stdout
 
 
 def test_an_empty_list_says_what_to_do(warpsmith):

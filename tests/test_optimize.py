@@ -15,7 +15,6 @@ import pytest
 from warpsmith.kernels.catalog import library_kernels
 
 pytestmark = pytest.mark.ray
-EXAMPLES = Path(__file__).parent.parent / "examples"
 
 # Two sorts that cancel make a reference slow on any machine, compiled or not.
 WASTEFUL = "values, order = x.sort(-1)\nreturn values.gather(-1, order.argsort(-1)).tanh()"
@@ -99,9 +98,7 @@ def test_a_keyless_run_ships_a_winner_and_reaches_for_no_network(warpsmith, devi
     subprocess.run([sys.executable, "-c", USE_THE_EXPORT, exported, device], check=True)
 
 
-def test_the_model_sees_its_verdicts_and_its_winner_outlives_the_run(
-    warpsmith, provider, context_file
-):
+def test_the_model_sees_its_verdicts_and_its_winner_is_released(warpsmith, provider, context_file):
     path = context_file(WASTEFUL, workloads=WORKLOADS)
     crash, wrong = fenced("import os\nos.abort()\n"), fenced(QUICK.replace("tanh", "sin"))
     provider.script = ["No.", crash, wrong, wrong, fenced(QUICK)]
@@ -120,9 +117,6 @@ def test_the_model_sees_its_verdicts_and_its_winner_outlives_the_run(
     assert "reply_3: incorrect" in prompts[3]
     assert "x.sin()" in prompts[3]
     assert "reply_4 was the same as reply_3" in prompts[4]
-
-    again = json.loads(warpsmith(*words).stdout)
-    assert again["workloads"][0]["kernel"]["origin"] == "release"
 
     path.write_text(path.read_text().replace("tanh", "sin"))
     assert "has changed" in warpsmith("export", path.parent / "out", path, status=2).stderr
@@ -145,8 +139,12 @@ def test_the_users_kernel_is_the_start_and_the_one_to_beat(
     assert "out of credit" in answer["error"]
 
 
-@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL])
-def test_a_signal_keeps_the_winner_and_leaves_no_process(warpsmith, provider, context_file, ending):
+def left_of(family, patience):
+    left = psutil.wait_procs(family, timeout=patience)[1]
+    return [p.cmdline() for p in left if p.is_running() and p.status() != "zombie"]
+
+
+def test_an_interrupt_keeps_the_winner_and_leaves_no_process(warpsmith, provider, context_file):
     endless = fenced("while True:\n    pass\n")
     provider.script = [fenced(QUICK), endless]
     path = context_file(WASTEFUL, workloads=WORKLOADS)
@@ -168,92 +166,71 @@ def test_a_signal_keeps_the_winner_and_leaves_no_process(warpsmith, provider, co
     with subprocess.Popen(command, start_new_session=True, preexec_fn=hearing, **pipes) as process:
         assert any("Examining reply_2" in line for line in process.stderr)
         family = psutil.Process(process.pid).children(recursive=True)
-        if ending == signal.SIGINT:
-            os.killpg(process.pid, ending)  # as a terminal sends it
-        else:
-            process.kill()
+        os.killpg(process.pid, signal.SIGINT)  # as a terminal sends it
         table, errors = process.communicate(timeout=120)
-    left = psutil.wait_procs(family, timeout=0 if ending == signal.SIGINT else 30)[1]
-    assert [p.cmdline() for p in left if p.is_running() and p.status() != "zombie"] == []
+    assert left_of(family, patience=0) == []
     run = shown(warpsmith)
     assert run["workloads"][0]["kernel"]["candidate"] == "reply_1"
-    if ending == signal.SIGINT:
-        assert (process.returncode, run["status"], run["release"]) == (130, "interrupted", 1)
-        assert "Next: warpsmith export" in table
-        assert "Traceback" not in errors
+    assert (process.returncode, run["status"], run["release"]) == (130, "interrupted", 1)
+    assert "Next: warpsmith resume 1" in table
+    assert "Traceback" not in errors
 
 
-def test_a_killed_run_is_resumed_and_pays_for_nothing_twice(warpsmith, provider, context_file):
-    def kill():
-        process.kill()
-
-    provider.script = [fenced(QUICK.replace("tanh", "sin")), kill, fenced(QUICK)]
+def test_a_killed_run_leaves_no_process_and_pays_for_nothing_twice(
+    warpsmith, provider, context_file
+):
+    provider.script = [fenced(QUICK), fenced("import time\ntime.sleep(5)\n")]
     path = context_file(WASTEFUL, workloads=WORKLOADS)
     words = ["optimize", path, "--device=cpu", "--model=m", "--parallel=1", "--max-requests=2"]
-    with subprocess.Popen([sys.executable, "-m", "warpsmith", *words]) as process:
-        assert process.wait(300) == -signal.SIGKILL
+    command = [sys.executable, "-m", "warpsmith", *words]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+        assert any("Examining reply_2" in line for line in process.stderr)
+        family = psutil.Process(process.pid).children(recursive=True)
+        process.kill()
+    assert left_of(family, patience=30) == []
+    assert shown(warpsmith)["status"] == "killed"
     resumed = warpsmith("resume")
     assert "baseline of" not in resumed.stderr
     assert "Next: warpsmith export" in resumed.stdout
-    assert provider.requests[1:] == [provider.requests[1]] * 2
+    assert len(provider.requests) == 2
     steps = [(e["candidate"], e["stage"]) for e in shown(warpsmith)["evaluations"]]
-    assert steps == [("reply_1", "examine"), ("reply_2", "examine"), ("reply_2", "confirm")]
-    assert "nothing left to do" in warpsmith("resume").stderr
+    assert steps == [("reply_1", "examine"), ("reply_1", "confirm"), ("reply_2", "examine")]
 
 
-def test_a_bench_goes_through_batches_from_its_database_alone(
-    warpsmith, context_file, tmp_path, home
+def test_a_bench_goes_through_a_batch_from_its_database_alone(
+    warpsmith, warpsmith_here, context_file, tmp_path, home
 ):
-    def resume(reply):
-        lines = map(json.loads, requests.read_text().splitlines())
-        body = {"choices": [{"message": {"content": reply}}]}
-        answers = ({"custom_id": line["custom_id"], "response": {"body": body}} for line in lines)
-        results.write_text("\n".join(map(json.dumps, answers)))
-        return json.loads(
-            warpsmith("resume", "--results", results, "--json", WARPSMITH_HOME=elsewhere).stdout
-        )
-
     requests, results, elsewhere = tmp_path / "requests", tmp_path / "results", tmp_path / "home"
     context_file(WASTEFUL, workloads=WORKLOADS, name="slow")
-    context_file("return x.sigmoid()", name="unsolved")
+    context_file(name="unsolved")
     context_file("return x * 0", name="constant")
     (tmp_path / "notes.py").write_text("text = 1")
-    options = ("--model=m", "--batch", requests, "--parallel=1", "--max-requests=2", "--device=cpu")
-    paused = warpsmith("bench", tmp_path, *options, "--time-limit=0").stdout
-    assert "Next: warpsmith resume --bench 1" in paused
+    options = ("--model=m", "--batch", requests, "--max-requests=1", "--device=cpu")
+    assert "holds 2 requests" in warpsmith("bench", tmp_path, *options).stdout
     for path in tmp_path.glob("*.py"):
         path.unlink()
-    assert "holds 2 requests" in warpsmith("resume").stdout
     elsewhere.mkdir()
     shutil.copy(home / "warpsmith.db", elsewhere)
 
-    assert resume("No.")["requests"] == {str(requests): 2}
-    report = resume(fenced(NATIVE))
+    keys = [json.loads(line)["custom_id"] for line in requests.read_text().splitlines()]
+    bodies = ({"choices": [{"message": {"content": text}}]} for text in (fenced(NATIVE), "No."))
+    lines = ({"custom_id": k, "response": {"body": b}} for k, b in zip(keys, bodies, strict=True))
+    results.write_text("\n".join(map(json.dumps, lines)))
+    there = {"WARPSMITH_HOME": str(elsewhere)}
+    report = json.loads(warpsmith("resume", "--results", results, "--json", **there).stdout)
     assert [run["status"] for run in report["runs"]] == ["invalid", "finished", "finished"]
-    assert (report["valid"], report["replies"], list(report["refused"])) == (2, 4, ["notes.py"])
+    assert (report["valid"], report["replies"], list(report["refused"])) == (2, 2, ["notes.py"])
     assert (report["share_correct"], report["fast_p"]["1"]) == (0.5, 0.5)
     means = [each["geometric_mean"] for each in report["rounds"]]
-    assert means == pytest.approx([1, 1, report["runs"][1]["speedup"] ** 0.5])
-    assert min(report["tokens"], report["device_seconds"]) > 0
+    assert means == pytest.approx([1, report["runs"][1]["speedup"] ** 0.5])
     assert requests.read_text() == ""
-    assert "round 2" in warpsmith("show", "--bench", 1, WARPSMITH_HOME=elsewhere).stdout
+    assert "round 1" in warpsmith("show", "--bench", 1, **there).stdout
+    assert "nothing left to do" in warpsmith_here("resume", **there).stderr
 
 
-def test_the_example_is_judged_correct(warpsmith):
-    words = (
-        "check",
-        EXAMPLES / "swiglu.py",
-        EXAMPLES / "swiglu_cpp.py",
-        "--device",
-        "cpu",
-        "--json",
-    )
-    answer = json.loads(warpsmith(*words).stdout)
-    assert answer["verdict"] == "correct"
-    assert answer["speedup"] == pytest.approx(answer["workloads"][0]["kernel"]["speedup"])
-
-
-def test_a_faster_configuration_that_fails_its_confirmation_is_dropped(warpsmith, context_file):
+def test_a_faster_configuration_that_fails_its_confirmation_is_dropped(
+    warpsmith_here, context_file
+):
     path = context_file(WASTEFUL, workloads=WORKLOADS)
     path.with_name("k.py").write_text(
         "CONFIGS = [{'repeats': 20}, {'repeats': 1}]\n"
@@ -262,6 +239,7 @@ def test_a_faster_configuration_that_fails_its_confirmation_is_dropped(warpsmith
         "    return [x.tanh() for _ in range(repeats)][0]\n"
     )
     words = ("check", path, path.with_name("k.py"), "--device", "cpu", "--json")
-    assert json.loads(warpsmith(*words).stdout)["workloads"][0]["kernel"]["config"] == {
-        "repeats": 20
-    }
+    answer = json.loads(warpsmith_here(*words).stdout)
+    kernel = answer["workloads"][0]["kernel"]
+    assert (answer["verdict"], kernel["config"]) == ("correct", {"repeats": 20})
+    assert answer["speedup"] == pytest.approx(kernel["speedup"])

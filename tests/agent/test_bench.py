@@ -71,6 +71,8 @@ def test_a_bench_inherits_no_winner_of_the_same_problem(database, history):
     assert inherited(new_bench(database, history, 1)[0].run) == (0, 0)
     plain = add_run(database, "optimize", history.task, history.device, history.plan)
     assert inherited(plain) == (1, 1)
+    [earlier] = library_proposals(History.load(database, plain), database)
+    assert earlier.candidate.origin == "release"
 
 
 def test_an_invalid_run_is_tried_again_only_when_it_is_resumed_alone(database, history):

@@ -34,6 +34,14 @@ def test_the_brief_holds_the_task_the_device_and_the_baseline(story, context_fil
         assert part in text
 
 
+def test_the_model_is_told_just_the_constraints_that_are_set(story, context_file):
+    path = context_file(more="constraints=Constraints(batch_invariant='rows', peak_memory=0)")
+    text = as_text(brief(story(target=path), None, ()))
+    assert "must not depend on the size of `rows`" in text
+    assert "may allocate 0 bytes" in text
+    assert "the same bits" not in text
+
+
 def test_a_repair_shows_the_failure_and_remembers_the_rest(story):
     history = story()
     history.tried("fast", 50)

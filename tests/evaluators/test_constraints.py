@@ -2,10 +2,8 @@
 
 import pytest
 
-from warpsmith.agent.history import History
-from warpsmith.agent.model import brief
 from warpsmith.errors import BrokenContext
-from warpsmith.evaluators.evaluation import Baseline, Entry, Task
+from warpsmith.evaluators.evaluation import Entry, Task
 from warpsmith.kernels.candidate import Candidate
 from warpsmith.kernels.catalog import read_target
 
@@ -101,16 +99,6 @@ def test_the_baseline_can_use_the_precision_that_is_allowed(evaluator, context_f
     [baseline] = evaluator.baseline(Task.of(read_target(path), "cpu", 60)).baselines
     assert baseline.compiled
     assert not baseline.note
-
-
-def test_the_model_is_told_the_constraints(evaluator, context_file):
-    path = context_file(more="constraints=Constraints(batch_invariant='rows', peak_memory=0)")
-    baselines = [Baseline(floor=1, eager=2, compiled=None)]
-    history = History(Task.of(read_target(path), "cpu", 60), evaluator.device(), baselines)
-    request = brief(history, None, None)[-1]["content"]
-    assert "must not depend on the size of `rows`" in request
-    assert "may allocate 0 bytes" in request
-    assert "deterministic" not in request
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from warpsmith.context.context import Workload
-from warpsmith.evaluators import lookout
+from warpsmith.evaluators import lookout, rivals
 from warpsmith.evaluators.evaluation import Entry, Task, Verdict
 from warpsmith.kernels.catalog import library_kernels, op_names, read_candidate, read_target
 
@@ -23,6 +23,9 @@ def constant(path, name, default=None):
         if line.startswith(f"{name} = "):
             return ast.literal_eval(line.partition(" = ")[2])
     return default
+
+
+LEADS = [path for path in FILES if path.parent.name == "no_lead" or constant(path, "WINS")]
 
 
 @cache
@@ -58,6 +61,8 @@ def test_a_candidate_gets_the_verdict_of_its_folder(evaluator, device, path, see
     if constant(path, "DEVICE", device) != device:
         pytest.skip("written for the other device")
     monkeypatch.setattr(lookout, "PATIENCE_SECONDS", 2)
+    if constant(path, "OP") not in {constant(each, "OP") for each in LEADS}:
+        monkeypatch.setattr(rivals, "COMPILED", rivals.EAGER)  # no test here asks who is faster
     # Any change to a task makes the judge draw a new exam.
     task = small_task(constant(path, "OP"), 3 if path.parent.name == "timeout" else 120 + seed)
     evaluation = judge(evaluator, task, read_candidate(path))

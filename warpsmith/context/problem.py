@@ -28,7 +28,10 @@ def held_tensors(model: nn.Module) -> dict[str, torch.Tensor]:
 
 
 class ProblemContext(Context):
-    """The file that a problem is translated into ends with one of these."""
+    """The file that a problem is translated into ends with one of these.
+
+    Databases hold that file, so this class keeps its place and the arguments that it ever took.
+    """
 
     makes_inputs = True
 
@@ -37,7 +40,7 @@ class ProblemContext(Context):
         *arguments: Any,
         make: Callable[[], nn.Module],
         sample: Callable[[], list[Any]],
-        places: Sequence[tuple[dict[str, Any], str]],
+        places: Sequence[tuple[dict[str, Any], str]] = (),
         **options: Any,
     ) -> None:
         """`places` are where the reference puts the weights that it is given into the model."""
