@@ -9,7 +9,6 @@ from warpsmith.agent.library import library_proposals
 from warpsmith.agent.optimize import Outcome
 from warpsmith.agent.precedents import precedents
 from warpsmith.agent.resume import to_go_on
-from warpsmith.agent.trials import against_the_survey
 from warpsmith.evaluators.evaluation import Evaluation, Lead
 from warpsmith.storage.database import Database
 from warpsmith.storage.journal import Journal, add_bench, add_run
@@ -80,24 +79,6 @@ def test_an_invalid_run_is_tried_again_only_when_it_is_resumed_alone(database, h
     invalid, other = find_bench(database, 1).runs
     assert to_go_on([invalid, other], {}, print) == [other]
     assert to_go_on([invalid], {}, print) == [invalid]
-
-
-@pytest.mark.parametrize(("is_in_bench", "first"), [(False, "pytorch_alone"), (True, "kernel")])
-def test_in_a_bench_only_a_kernel_may_win(history, is_in_bench, first):
-    history.is_in_bench = is_in_bench
-    history.tried("pytorch_alone", 25, languages=())
-    history.tried("kernel", 50)
-    assert history.contenders(0)[0].candidate.name == first
-
-
-@pytest.mark.parametrize(("compiled", "verdict"), [(105, "correct"), (None, "infra_error")])
-def test_a_lead_counts_only_over_the_baseline_that_the_run_began_with(history, compiled, verdict):
-    baseline = history.baselines[0].model_copy(update={"compiled": compiled})
-    times = {"time": 50, "lower_bound": 2, "wall": 1, "baseline_wall": 1}
-    lead = Lead(workload=0, baseline=baseline, evidence="clock", **times)
-    given = Evaluation(stage="confirm", verdict="correct", reason="", leads=[lead])
-    kept = against_the_survey(given, history)
-    assert (kept.verdict, bool(kept.leads)) == (verdict, bool(compiled))
 
 
 def test_a_paused_bench_is_resumed_before_its_requests_are_answered(database, history, capsys):

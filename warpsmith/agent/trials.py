@@ -5,12 +5,13 @@ from collections.abc import Sequence
 from functools import partial
 
 from warpsmith.agent.clock import Clock
+from warpsmith.agent.finals import against_the_survey, doubts, finalist, takes_over
 from warpsmith.agent.history import History, Proposal
 from warpsmith.agent.progress import Progress
 from warpsmith.agent.syntax import essence
 from warpsmith.agent.tuner import second_chances, untried_configurations
 from warpsmith.errors import InfraError, InvalidTask
-from warpsmith.evaluators.evaluation import WINNING_MARGIN, Entry, Evaluation, Lead, Verdict
+from warpsmith.evaluators.evaluation import Entry, Evaluation, Lead, Verdict
 from warpsmith.evaluators.evaluator import Evaluator
 from warpsmith.kernels.candidate import Candidate
 from warpsmith.shipping.release import next_routes
@@ -20,8 +21,6 @@ from warpsmith.storage.records import Attempt, Winner
 from warpsmith.workers.pipeline import Orders, Stage, judge_all, retried
 from warpsmith.workers.workers import Workers, ask
 
-MAX_FINALS = 2  # of one candidate on one workload; more would only give luck more chances
-DRIFT = 1.2  # two cards of one kind differ by much less
 MAX_FAILED_PROFILES = 2  # one may be the candidate's doing, and two are likely the machine's
 
 
@@ -92,16 +91,17 @@ class Trials:
         self._run("tune", self._order_configurations())
 
     def confirm_leaders(self) -> None:
-        positions = range(len(self._task.workloads))
-        while finalists := {i: entry for i in positions if (entry := self._finalist(i))}:
-            if any(each.evaluation.stage == "confirm" for each in self.history.infra_errors):
+        history, positions = self.history, range(len(self._task.workloads))
+        while finalists := {i: entry for i in positions if (entry := finalist(history, i))}:
+            if any(each.evaluation.stage == "confirm" for each in history.infra_errors):
                 return  # the next would meet the same trouble, at the same cost
             entry, workloads = _by_entry(finalists)[0]
-            own = {position: own.entry for position, own in self.history.own.items()}
+            own = {position: own.entry for position, own in history.own.items()}
             evaluation = self._confirm(entry, workloads, own, find_ranges=True)
-            self._doubt_slower_baselines(evaluation)
-            wins = [lead for lead in evaluation.leads if self._takes_over(lead)]
+            wins = [lead for lead in evaluation.leads if takes_over(history, lead)]
             self._record(entry.candidate, evaluation, wins)
+            for doubt in doubts(history, evaluation):
+                self._progress.note(doubt)
 
     def count(self, candidate: Candidate) -> None:
         """Reads the hardware's counters for its best configuration, where that can be done."""
@@ -163,39 +163,6 @@ class Trials:
         self._to_tune.place([e for e in entries if "triton" in examination(e.candidate).languages])
         return entries
 
-    def _finalist(self, workload: int) -> Entry | None:
-        """The fastest claim that is yet to be confirmed, if it would be the best so far."""
-        history = self.history
-        best = history.baselines[workload].best
-        for holder in filter(None, (history.own.get(workload), history.winners.get(workload))):
-            claims = [a for a in history.ranking(workload) if a.entry == holder.entry]
-            best = min(
-                best, holder.lead.time, *(a.evaluation.timings[workload].time for a in claims)
-            )
-        for attempt in history.contenders(workload):
-            finals = history.confirmations(attempt.candidate, workload)
-            if (
-                attempt.evaluation.timings[workload].time * WINNING_MARGIN < best
-                and attempt.candidate.origin != "user"
-                and len(finals) < MAX_FINALS
-                and attempt.entry not in [final.entry for final in finals]
-            ):
-                return attempt.entry
-        return None
-
-    def _doubt_slower_baselines(self, evaluation: Evaluation) -> None:
-        for lead in evaluation.leads if self.history.device.type == "cuda" else ():
-            then, now = self.history.baselines[lead.workload].best, lead.baseline.best
-            if now > DRIFT * then:
-                self._progress.note(
-                    f"The baseline takes {now:,.1f} µs now, and took {then:,.1f} µs at first. "
-                    "Check this speedup with another run."
-                )
-
-    def _takes_over(self, lead: Lead) -> bool:
-        holder = self.history.winners.get(lead.workload)
-        return lead.wins and (holder is None or lead.speedup > holder.lead.speedup)
-
     def _confirm(
         self, entry: Entry, workloads: list[int], own: dict[int, Entry], find_ranges: bool
     ) -> Evaluation:
@@ -209,7 +176,7 @@ class Trials:
             find_ranges=find_ranges,
             artifacts=self.history.survey.artifacts if self.history.survey else "",
         )
-        return against_the_survey(ask(self._workers, partial(retried, request)), self.history)
+        return against_the_survey(self.history, ask(self._workers, partial(retried, request)))
 
     def _begin(self, activity: str) -> None:
         self._clock.check_deadline()
@@ -228,17 +195,6 @@ class Trials:
         if evaluation.verdict == Verdict.INVALID_TASK:
             raise InvalidTask(evaluation.reason)
         self._progress.judged(attempt)
-
-
-def against_the_survey(evaluation: Evaluation, history: History) -> Evaluation:
-    """The baseline is built anew in each process. A lead over a lesser one would be false."""
-    for lead in evaluation.leads:
-        known = history.baselines[lead.workload]
-        if known.compiled and known.compiled < known.eager and not lead.baseline.compiled:
-            reason = f"The baseline is not the one that this run began with. {lead.baseline.note}"
-            changes = {"verdict": Verdict.INFRA_ERROR, "reason": reason, "leads": ()}
-            return evaluation.model_copy(update=changes)
-    return evaluation
 
 
 def _by_entry(entries: dict[int, Entry]) -> list[tuple[Entry, list[int]]]:

@@ -4,16 +4,12 @@ import gc
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
-from itertools import islice
 
 import torch
 
-from warpsmith.context.constraints import Language
 from warpsmith.errors import InfraError, InvalidTask
-from warpsmith.evaluators.case import Case
-from warpsmith.evaluators.constraints import enforce
 from warpsmith.evaluators.contender import Contender
 from warpsmith.evaluators.device import Device, DeviceType
 from warpsmith.evaluators.evaluation import (
@@ -23,11 +19,10 @@ from warpsmith.evaluators.evaluation import (
     Lead,
     Stage,
     Task,
-    Timing,
     Verdict,
 )
 from warpsmith.evaluators.exam import Exam
-from warpsmith.evaluators.inputs import TYPICAL
+from warpsmith.evaluators.examination import RIGHT, Passed, examine, scrutinize
 from warpsmith.evaluators.lead import measure_lead
 from warpsmith.evaluators.lock import exclusive
 from warpsmith.evaluators.lookout import LOOKS_TO_CLEAR, Shared
@@ -44,22 +39,6 @@ from warpsmith.evaluators.stopwatch import CALLS
 from warpsmith.evaluators.survey import Survey
 from warpsmith.evaluators.surveying import survey
 from warpsmith.sandbox.sandbox import Sandbox
-
-RIGHT = "It is right on all {} cases"
-INTERPRETED_ELEMENTS = 1 << 20
-INTERPRETED_ROWS = 128  # the interpreter takes some 10 ms for each program of a launch
-
-
-@dataclass(frozen=True)
-class Passed:
-    """What a stage found out about a correct candidate."""
-
-    reason: str
-    error: float
-    languages: tuple[Language, ...] = ()
-    timings: tuple[Timing, ...] = ()
-    profiles: tuple[Profile, ...] = ()
-    leads: tuple[Lead, ...] = ()
 
 
 class Evaluator:
@@ -99,7 +78,7 @@ class Evaluator:
         """Verifies a new candidate on every case, and times it."""
 
         def judge(exam: Exam, contender: Contender) -> Passed:
-            passed = replace(_examine(exam, contender), languages=contender.session.languages())
+            passed = replace(examine(exam, contender), languages=contender.session.languages())
             return passed if contender.session.interpreted else self._timed(exam, contender, passed)
 
         return self._evaluate("examine", task, entry, builds, judge)
@@ -153,7 +132,7 @@ class Evaluator:
         def duel(exam: Exam, finalist: Contender) -> Passed:
             self._sanitizer.get_ready()
             error = max(finalist.verify(exam.probes()), finalist.verify(exam.workloads))
-            _scrutinize(exam, finalist)
+            scrutinize(exam, finalist)
             with finalist.session.frozen():
                 self._rivals.take_artifacts(exam, artifacts)
             leads = [self._lead(exam, index, finalist, own.get(index)) for index in workloads]
@@ -319,40 +298,5 @@ class Evaluator:
         return lead.model_copy(update={"ranges": ranges})
 
 
-def _examine(exam: Exam, contender: Contender) -> Passed:
-    probes = exam.probes()
-    error = contender.verify(list(islice(probes, 1)) or exam.workloads[:1])
-    if not contender.session.interpreted:
-        error = max(error, contender.verify(probes), contender.verify(exam.workloads))
-        _scrutinize(exam, contender)
-        return Passed(RIGHT.format(exam.case_count), error)
-    small = [case for case in probes if _is_quick_to_interpret(case)]
-    error = max(error, contender.verify(small))
-    for case in small:
-        if case.family == TYPICAL:
-            contender.session.verify_guarded(case, contender.config)
-    return Passed(
-        f"It compiles for a GPU, and Triton's interpreter gets {len(small) + 1} small cases "
-        "right. Timing it needs --device cuda",
-        error,
-    )
-
-
 def _entry_of(contender: Contender) -> Entry:
     return Entry(candidate=contender.session.candidate, config=contender.config)
-
-
-def _scrutinize(exam: Exam, contender: Contender) -> None:
-    """Looks for what right results can hide: stray accesses, races, and broken constraints."""
-    for case in exam.typical_cases():
-        contender.session.verify_guarded(case, contender.config)
-    for case in exam.workloads:
-        contender.session.verify_joined(case, contender.config)
-    enforce(exam, contender)
-
-
-def _is_quick_to_interpret(case: Case) -> bool:
-    return all(
-        x.numel() <= INTERPRETED_ELEMENTS and x.shape[:-1].numel() <= INTERPRETED_ROWS
-        for x in case.inputs
-    )
