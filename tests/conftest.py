@@ -10,6 +10,7 @@ import subprocess
 import sys
 import textwrap
 import threading
+from functools import partial
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
@@ -110,10 +111,11 @@ def warpsmith():
 
 @pytest.fixture
 def warpsmith_here(monkeypatch):
-    """Runs a command in this process, which spares it the import of torch."""
+    """Runs a command in this process, and without Ray, which saves up to half a minute."""
     from typer.testing import CliRunner
 
     from warpsmith.cli import app
+    from warpsmith.workers.workers import open_workers
 
     def run(*words, status=0, **environment):
         result = CliRunner().invoke(
@@ -122,6 +124,8 @@ def warpsmith_here(monkeypatch):
         assert result.exit_code == status, result.output
         return result
 
+    without_ray = partial(open_workers, one_is_enough=True)
+    monkeypatch.setattr("warpsmith.agent.optimize.open_workers", without_ray)
     monkeypatch.setattr("signal.signal", lambda *_: None)  # the handlers stay pytest's
     return run
 

@@ -1,4 +1,4 @@
-"""Whole runs, through Ray and the sandbox."""
+"""Whole runs through the sandbox. Those in a process of their own go through Ray too."""
 
 import json
 import os
@@ -98,13 +98,15 @@ def test_a_keyless_run_ships_a_winner_and_reaches_for_no_network(warpsmith, devi
     subprocess.run([sys.executable, "-c", USE_THE_EXPORT, exported, device], check=True)
 
 
-def test_the_model_sees_its_verdicts_and_its_winner_is_released(warpsmith, provider, context_file):
+def test_the_model_sees_its_verdicts_and_its_winner_is_released(
+    warpsmith_here, provider, context_file
+):
     path = context_file(WASTEFUL, workloads=WORKLOADS)
     crash, wrong = fenced("import os\nos.abort()\n"), fenced(QUICK.replace("tanh", "sin"))
     provider.script = ["No.", crash, wrong, wrong, fenced(QUICK)]
     words = ("optimize", path, "--device", "cpu", "--json")
     result = json.loads(
-        warpsmith(*words, "--model", "m", "--max-requests", 5, "--parallel", 1).stdout
+        warpsmith_here(*words, "--model", "m", "--max-requests", 5, "--parallel", 1).stdout
     )
     assert (result["candidates"], result["release"]) == (4, 1)
     assert result["workloads"][0]["kernel"]["candidate"] == "reply_5"
@@ -119,17 +121,17 @@ def test_the_model_sees_its_verdicts_and_its_winner_is_released(warpsmith, provi
     assert "reply_4 was the same as reply_3" in prompts[4]
 
     path.write_text(path.read_text().replace("tanh", "sin"))
-    assert "has changed" in warpsmith("export", path.parent / "out", path, status=2).stderr
+    assert "has changed" in warpsmith_here("export", path.parent / "out", path, status=2).stderr
 
 
 def test_the_users_kernel_is_the_start_and_the_one_to_beat(
-    warpsmith, provider, context_file, tmp_path
+    warpsmith_here, provider, context_file, tmp_path
 ):
     (tmp_path / "own.py").write_text(QUICK)
     slower = "def run(x):\n    return [x.tanh() for _ in range(4)][0]\n"
     provider.script = [fenced(slower), (400, {"error": {"message": "out of credit"}})]
     words = ("optimize", context_file(WASTEFUL, workloads=WORKLOADS), "--device", "cpu", "--json")
-    result = warpsmith(
+    result = warpsmith_here(
         *words, "--from", tmp_path / "own.py", "--model", "m", "--parallel", 1, status=3
     )
     answer = json.loads(result.stdout)
@@ -206,7 +208,7 @@ def test_a_bench_goes_through_a_batch_from_its_database_alone(
     context_file("return x * 0", name="constant")
     (tmp_path / "notes.py").write_text("text = 1")
     options = ("--model=m", "--batch", requests, "--max-requests=1", "--device=cpu")
-    assert "holds 2 requests" in warpsmith("bench", tmp_path, *options).stdout
+    assert "holds 2 requests" in warpsmith_here("bench", tmp_path, *options).stdout
     for path in tmp_path.glob("*.py"):
         path.unlink()
     elsewhere.mkdir()

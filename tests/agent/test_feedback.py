@@ -67,3 +67,11 @@ def test_counters_sharpen_it(story, counters, words):
     history.tried("k", 50, kernels=[Kernel(**PLAIN)])
     counted = Kernel(name="mine", op="", time=70, counters=Counters(**counters))
     assert words in bottleneck(history, history.tried("k", stage="profile", kernels=[counted]))
+
+
+def test_a_cpus_profile_is_scaled_to_the_time_that_was_measured(story):
+    history = story(device={"type": "cpu"})
+    kernels = [Kernel(name="own code", op="", time=300), Kernel(name="mm", op="aten::mm", time=100)]
+    text = feedback_text(history, history.tried("k", 40, kernels=kernels))
+    assert "30.0 µs: own code" in text
+    assert "10.0 µs: mm" in text

@@ -66,13 +66,14 @@ def _showing(history: History, candidate: Candidate, workload: int) -> Showing:
     assert history.survey is not None
     best, *others = history.ranking(workload, candidate)
     profile = _profile(history, best, workload)
-    measured = history.measured(candidate).get(workload)
+    finals = (a for a in history.confirmations(candidate, workload) if a.entry == best.entry)
+    leads = (lead for a in finals for lead in a.evaluation.leads if lead.workload == workload)
     demand, timing = history.survey.studies[workload].demand, best.evaluation.timings[workload]
     return Showing(
         workload=workload,
         config=best.evaluation.config,
         time=history.time_of(best, workload),
-        lead=measured.lead if measured and measured.entry == best.entry else None,
+        lead=next(leads, None),
         others=[
             (a.evaluation.config, history.time_of(a, workload)) for a in others[:SHOWN_CONFIGS]
         ],
@@ -90,9 +91,16 @@ def _profile(history: History, timed: Attempt, workload: int) -> Profile:
         for profile in attempt.evaluation.profiles[workload : workload + 1]
         for kernel in profile.kernels
     }
-    kernels = (
+    kernels = [
         k for each in timed.evaluation.profiles[workload : workload + 1] for k in each.kernels
-    )
+    ]
+    scale = 1.0
+    if history.device.type == "cpu" and (total := sum(kernel.time for kernel in kernels)):
+        # There the profiler and fresh pages slow the one call that it sees, often several times.
+        scale = min(1.0, history.time_of(timed, workload) / total)
     return Profile(
-        kernels=tuple(k.model_copy(update={"counters": counters.get(k.name)}) for k in kernels)
+        kernels=tuple(
+            k.model_copy(update={"counters": counters.get(k.name), "time": scale * k.time})
+            for k in kernels
+        )
     )

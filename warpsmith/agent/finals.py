@@ -34,7 +34,7 @@ def takes_over(history: History, lead: Lead) -> bool:
 
 def against_the_survey(history: History, evaluation: Evaluation) -> Evaluation:
     """The baseline is built anew in each process. A lead over a lesser one would be false."""
-    for lead in evaluation.leads:
+    for lead in evaluation.leads if history.survey else ():  # a check makes none
         known = history.baselines[lead.workload]
         if known.compiled and known.compiled < known.eager and not lead.baseline.compiled:
             reason = f"The baseline is not the one that this run began with. {lead.baseline.note}"
