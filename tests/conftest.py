@@ -10,6 +10,7 @@ import subprocess
 import sys
 import textwrap
 import threading
+from contextlib import closing
 from functools import partial
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -128,6 +129,14 @@ def warpsmith_here(monkeypatch):
     monkeypatch.setattr("warpsmith.agent.optimize.open_workers", without_ray)
     monkeypatch.setattr("signal.signal", lambda *_: None)  # the handlers stay pytest's
     return run
+
+
+@pytest.fixture
+def database(home):
+    from warpsmith.storage.database import Database
+
+    with closing(Database()) as database:
+        yield database
 
 
 @pytest.fixture

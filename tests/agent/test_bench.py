@@ -1,4 +1,3 @@
-from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -10,17 +9,10 @@ from warpsmith.agent.optimize import Outcome
 from warpsmith.agent.precedents import precedents
 from warpsmith.agent.resume import to_go_on
 from warpsmith.evaluators.evaluation import Evaluation, Lead
-from warpsmith.storage.database import Database
 from warpsmith.storage.journal import Journal, add_bench, add_run
 from warpsmith.storage.queries import find_bench
 from warpsmith.storage.records import Attempt, Route
 from warpsmith.terminal.outcome import print_outcome
-
-
-@pytest.fixture
-def database():
-    with closing(Database()) as database:
-        yield database
 
 
 @pytest.fixture

@@ -15,7 +15,6 @@ from warpsmith.errors import Disturbed, InfraError, InvalidTask, ProviderFailed
 from warpsmith.evaluators.evaluation import Entry, Task
 from warpsmith.evaluators.lookout import Lookout
 from warpsmith.kernels.catalog import library_kernels, read_target
-from warpsmith.storage.database import Database
 from warpsmith.storage.journal import add_run
 from warpsmith.storage.mail import exchanges_of
 from warpsmith.storage.plan import Plan
@@ -46,12 +45,6 @@ def workers():
         patch.setenv("OPENAI_API_KEY", KEY)  # before any sandbox starts
         with open_workers("cpu", one_is_enough=True) as workers:
             yield workers
-
-
-@pytest.fixture
-def database():
-    with closing(Database()) as database:
-        yield database
 
 
 @pytest.fixture

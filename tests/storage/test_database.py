@@ -22,12 +22,6 @@ from warpsmith.storage.tables import Row, RunRow
 TASK = Task.of(read_target("softmax"), "cpu", 10)
 
 
-@pytest.fixture
-def database():
-    with closing(Database()) as database:
-        yield database
-
-
 def start(database, kind="one"):
     device = describe_device("cpu").model_copy(update={"kind": kind})
     return Journal(database, add_run(database, "optimize", TASK, device, Plan()))

@@ -36,6 +36,5 @@ def check(
             raise
         finally:
             journal.end(status)
-    decisive = trials.history.failure_of(candidate) or trials.history.examination(candidate)
     run = find_run(database, journal.run)
-    return Checked(run=run, evaluation=decisive, measured=measured)
+    return Checked(run=run, evaluation=trials.history.decisive(candidate), measured=measured)

@@ -16,7 +16,7 @@ from warpsmith.agent.trials import Trials
 from warpsmith.context.source import ContextSource
 from warpsmith.errors import InvalidTask, UnknownName, WarpsmithError, suggestion
 from warpsmith.evaluators.device import DeviceType
-from warpsmith.evaluators.evaluation import Entry, Task, Verdict
+from warpsmith.evaluators.evaluation import Entry, Task
 from warpsmith.kernels.candidate import Candidate
 from warpsmith.storage.database import Database
 from warpsmith.storage.journal import Journal, add_run
@@ -116,11 +116,10 @@ def brief_for(context: ContextSource, device: DeviceType | None, progress: Progr
 
 
 def _judgement(history: History, candidate: Candidate) -> Judgement:
-    failure, times = history.failure_of(candidate), history.times(candidate)
     return Judgement(
         name=candidate.name,
-        verdict=(failure.verdict if failure else Verdict.CORRECT).value,
-        speedup=history.speedup_of(times) if times else None,
+        verdict=history.decisive(candidate).verdict.value,
+        speedup=history.speedup(candidate),
         wins=any(each.entry.candidate == candidate for each in history.winners.values()),
         feedback=feedback_text(history, candidate),
     )

@@ -43,16 +43,15 @@ class Feedback:
 
 
 def feedback_on(history: History, candidate: Candidate) -> Feedback:
-    failure, times = history.failure_of(candidate), history.times(candidate)
-    evaluation = failure or history.examination(candidate)
+    evaluation, speedup = history.decisive(candidate), history.speedup(candidate)
     evaluations = (attempt.evaluation for attempt in history.of(candidate))
     faults = [e for e in evaluations if e.verdict != Verdict.CORRECT and e is not evaluation]
     return Feedback(
         candidate=candidate,
         idea=idea(candidate.source) if holds_code(evaluation) else "",
         evaluation=evaluation,
-        speedup=history.speedup_of(times) if times else None,
-        showings=[_showing(history, candidate, n) for n in history.by_weight] if times else [],
+        speedup=speedup,
+        showings=[_showing(history, candidate, n) for n in history.by_weight] if speedup else [],
         faults=faults[:SHOWN_FAULTS],
     )
 
@@ -66,14 +65,12 @@ def _showing(history: History, candidate: Candidate, workload: int) -> Showing:
     assert history.survey is not None
     best, *others = history.ranking(workload, candidate)
     profile = _profile(history, best, workload)
-    finals = (a for a in history.confirmations(candidate, workload) if a.entry == best.entry)
-    leads = (lead for a in finals for lead in a.evaluation.leads if lead.workload == workload)
     demand, timing = history.survey.studies[workload].demand, best.evaluation.timings[workload]
     return Showing(
         workload=workload,
         config=best.evaluation.config,
         time=history.time_of(best, workload),
-        lead=next(leads, None),
+        lead=history.lead_of(best, workload),
         others=[
             (a.evaluation.config, history.time_of(a, workload)) for a in others[:SHOWN_CONFIGS]
         ],

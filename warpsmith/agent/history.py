@@ -7,6 +7,7 @@ from warpsmith.evaluators.evaluation import (
     Baseline,
     Entry,
     Evaluation,
+    Lead,
     Task,
     Verdict,
     overall_speedup,
@@ -118,6 +119,10 @@ class History:
             return examined
         return self._fault_in(Entry(candidate=candidate, config=examined.config))
 
+    def decisive(self, candidate: Candidate) -> Evaluation:
+        """The evaluation that gives it its verdict."""
+        return self.failure_of(candidate) or self.examination(candidate)
+
     def has_kernel(self, candidate: Candidate) -> bool:
         """Whether it is correct, and a kernel of its own ran in a timed or an interpreted call."""
         examination = self.examination(candidate)
@@ -161,20 +166,28 @@ class History:
         timed = [a for a in attempts if a.evaluation.timings and self.stands(a.entry)]
         return sorted(timed, key=lambda attempt: self.time_of(attempt, workload))
 
-    def time_of(self, attempt: Attempt, workload: int) -> float:
-        """The sandbox's claim, unless the judge has measured it again."""
+    def lead_of(self, attempt: Attempt, workload: int) -> Lead | None:
+        """Of its configuration, if the judge has measured that again."""
         leads = (
             lead
             for each in self.confirmations(attempt.candidate, workload)
             for lead in each.evaluation.leads
             if each.evaluation.config == attempt.evaluation.config and lead.workload == workload
         )
-        return next((lead.time for lead in leads), attempt.evaluation.timings[workload].time)
+        return next(leads, None)
+
+    def time_of(self, attempt: Attempt, workload: int) -> float:
+        """The sandbox's claim, unless the judge has measured it again."""
+        return (self.lead_of(attempt, workload) or attempt.evaluation.timings[workload]).time
 
     def times(self, candidate: Candidate) -> list[float]:
         """Of its best configuration on each workload. Empty, unless it is correct and was timed."""
         rankings = [self.ranking(n, candidate) for n in range(len(self.task.workloads))]
         return [self.time_of(ranking[0], n) for n, ranking in enumerate(rankings) if ranking]
+
+    def speedup(self, candidate: Candidate) -> float | None:
+        times = self.times(candidate)
+        return self.speedup_of(times) if times else None
 
     def speedup_of(self, times: list[float]) -> float:
         speedups = [each.best / time for each, time in zip(self.baselines, times, strict=True)]

@@ -52,14 +52,12 @@ def leaders(history: History) -> list[Candidate]:
 
 
 def _is_ahead(history: History) -> bool:
-    return any(history.speedup_of(history.times(each)) > 1 for each in leaders(history))
+    return any((history.speedup(each) or 0) > 1 for each in leaders(history))
 
 
 def _runners_up(history: History) -> list[Candidate]:
     """The best of each family that no leader belongs to."""
-    speedups = {
-        c: history.speedup_of(times) for c in history.candidates if (times := history.times(c))
-    }
+    speedups = {c: speedup for c in history.candidates if (speedup := history.speedup(c))}
     families = {_founder(history, leader) for leader in leaders(history)}
     found = []
     for candidate in sorted(speedups, key=lambda each: -speedups[each]):

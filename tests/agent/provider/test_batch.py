@@ -1,6 +1,5 @@
 import json
 import os
-from contextlib import closing
 
 import pytest
 
@@ -11,7 +10,6 @@ from warpsmith.errors import BadInput, ProviderFailed
 from warpsmith.evaluators.evaluation import Task
 from warpsmith.evaluators.machine import describe_device
 from warpsmith.kernels.catalog import read_target
-from warpsmith.storage.database import Database
 from warpsmith.storage.exchange import Move, Request
 from warpsmith.storage.journal import Journal, add_run
 from warpsmith.storage.mail import exchanges_of
@@ -19,12 +17,6 @@ from warpsmith.storage.plan import Plan
 from warpsmith.storage.queries import find_run
 
 TEXT = "é \u2028 ```"
-
-
-@pytest.fixture
-def database():
-    with closing(Database()) as database:
-        yield database
 
 
 @pytest.fixture
