@@ -1,15 +1,20 @@
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 from warpsmith.agent.bench import report_on
+from warpsmith.agent.campaign import Campaign
 from warpsmith.agent.history import History
 from warpsmith.agent.library import library_proposals
 from warpsmith.agent.optimize import Outcome
 from warpsmith.agent.precedents import precedents
+from warpsmith.agent.provider.courier import Courier
 from warpsmith.agent.resume import to_go_on
 from warpsmith.evaluators.evaluation import Evaluation, Lead
+from warpsmith.storage.exchange import Reply
 from warpsmith.storage.journal import Journal, add_bench, add_run
+from warpsmith.storage.mail import deliver
 from warpsmith.storage.queries import find_bench
 from warpsmith.storage.records import Attempt, Route
 from warpsmith.terminal.outcome import print_outcome
@@ -81,3 +86,21 @@ def test_a_paused_bench_is_resumed_before_its_requests_are_answered(database, hi
         runs = list(find_bench(database, 1).runs)
         print_outcome(database, runs, Outcome(runs, {Path("f"): 3}, None), as_json=False)
         assert f"Next: warpsmith resume {words}" in capsys.readouterr().out
+
+
+def test_the_next_runs_replies_are_built_before_this_one_is_judged(database, history):
+    def interrupted(requests):
+        raise KeyboardInterrupt
+
+    for number, journal in enumerate(new_bench(database, history, 3)):
+        history.ask()
+        journal.add_request(request := history.exchanges[-1].request)
+        deliver(database, request.key, Reply(model="m", text=f"```python\nrun = {number}\n```"))
+    orders, quiet = [], SimpleNamespace(doing=print, note=print)
+    workers = SimpleNamespace(device=history.device, build=orders.append, map=interrupted)
+    campaign = Campaign(database, workers, Courier(database, print), quiet)
+    campaign.carry_on(find_bench(database, 1).runs)
+    assert [(order.source, order.further) for order in orders] == [
+        ("run = 0\n", 8),
+        ("run = 1\n", 8),
+    ]

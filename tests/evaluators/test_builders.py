@@ -64,13 +64,12 @@ def task(context_file):
     return Task.of(read_target(context_file("return 3 * x")), "cpu", 60)
 
 
-def build(builders, task, source, configs=(None,), device=None, probes=False, timeout=60):
+def build(builders, task, source, configs=(None,), device=None, probes=False, **more):
     if device is None or device.type == "cpu":
         device = describe_device("cpu").model_copy(update={"type": "cuda", "architecture": "sm_90"})
     calls = planned_calls(task, with_probes=probes)
-    order = Order(
-        source=source, problem=None, configs=configs, calls=calls, device=device, timeout=timeout
-    )
+    fields = {"problem": None, "timeout": 60, **more}
+    order = Order(source=source, configs=configs, calls=calls, device=device, **fields)
     return builders.submit(order).result()
 
 
@@ -82,6 +81,11 @@ def cubins(builds):
 def test_each_configuration_is_compiled_though_one_is_broken(builders, task):
     configs = [{"block": block} for block in (128, 100, 256)]
     assert cubins(build(builders, task, KERNEL + PLAIN, configs)) == 2
+
+
+def test_declared_configurations_are_compiled_as_far_as_ordered(builders, task):
+    source = KERNEL + PLAIN + "CONFIGS = [{'block': n} for n in (64, 128, 256)]"
+    assert cubins(build(builders, task, source, further=1)) == 2
 
 
 def test_an_autotuned_kernel_that_asks_about_its_gpu_is_compiled(builders, task):

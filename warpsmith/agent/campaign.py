@@ -5,17 +5,22 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 
 from warpsmith.agent.clock import Clock, Paused
+from warpsmith.agent.history import History
+from warpsmith.agent.model import proposals_in
 from warpsmith.agent.progress import Progress
 from warpsmith.agent.provider.courier import Courier
 from warpsmith.agent.search import Search
 from warpsmith.errors import InvalidTask, StorageFailed, WarpsmithError
+from warpsmith.evaluators.evaluation import Entry
 from warpsmith.storage.database import Database
 from warpsmith.storage.journal import Journal
 from warpsmith.storage.queries import find_run
 from warpsmith.storage.records import Run, Status
+from warpsmith.workers.pipeline import Orders
 from warpsmith.workers.workers import Workers
 
 LONGEST_WAIT_SECONDS = 60  # so that a kill loses little of the time that a run has taken
+RUNS_BUILT_AHEAD = 2  # the one that begins and the next; more could go to waste at a time limit
 
 
 class Campaign:
@@ -35,13 +40,16 @@ class Campaign:
         self._progress = progress
         self._deadline = deadline
         self._open: list[Search] = []
+        self._orders: dict[int, Orders] = {}
 
     def carry_on(self, runs: Sequence[Run]) -> None:
         ending: tuple[Status, str] = ("failed", "It met a fault in warpsmith.")
         is_a_set = len(runs) > 1 or any(run.bench for run in runs)
         try:
-            for run in runs:
+            for position, run in enumerate(runs):
                 if not self._courier.error:
+                    for coming in runs[position : position + RUNS_BUILT_AHEAD]:
+                        self._build_ahead(coming)
                     self._advance(self._search(run), is_a_set)
             while self._open and self._wait():
                 for search in list(self._open):
@@ -59,14 +67,24 @@ class Campaign:
             for search in self._open:
                 search.end(*ending)
 
+    def _build_ahead(self, run: Run) -> None:
+        """The replies of a batch compile while earlier runs have the device."""
+        if run.id not in self._orders:
+            history = History.load(self._database, run.id)
+            new = (each for each in proposals_in(history) if not history.of(each.candidate))
+            self._orders[run.id] = orders = Orders(self._workers, "examine", run.task)
+            orders.place([each for each in new if isinstance(each, Entry)], whole=True)
+
     def _search(self, run: Run) -> Search:
         Clock(deadline=self._deadline).check_deadline()
         journal = Journal(self._database, run.id)
         journal.set_plan(run.plan)
         spent = find_run(self._database, run.id).seconds  # another command may have added some
         clock = Clock(spent, run.plan.max_seconds, self._deadline)
-        self._open.append(Search(self._workers, journal, self._courier, self._progress, clock))
-        return self._open[-1]
+        orders = self._orders.pop(run.id)
+        search = Search(self._workers, journal, self._courier, self._progress, clock, orders)
+        self._open.append(search)
+        return search
 
     def _advance(self, search: Search, is_a_set: bool) -> None:
         """One problem's failure does not end the others."""

@@ -14,14 +14,21 @@ from warpsmith.evaluators.evaluation import Entry
 from warpsmith.storage.journal import Journal
 from warpsmith.storage.mail import exchanges_of
 from warpsmith.storage.records import Status
+from warpsmith.workers.pipeline import Orders
 from warpsmith.workers.workers import Workers
 
 
 class Search:
     def __init__(
-        self, workers: Workers, journal: Journal, courier: Courier, progress: Progress, clock: Clock
+        self,
+        workers: Workers,
+        journal: Journal,
+        courier: Courier,
+        progress: Progress,
+        clock: Clock,
+        to_examine: Orders | None = None,
     ) -> None:
-        self.trials = Trials(workers, journal, progress, clock)
+        self.trials = Trials(workers, journal, progress, clock, to_examine)
         self.history = self.trials.history
         self.clock = clock
         self.journal = journal

@@ -26,7 +26,12 @@ MAX_FAILED_PROFILES = 2  # one may be the candidate's doing, and two are likely 
 
 class Trials:
     def __init__(
-        self, workers: Workers, journal: Journal, progress: Progress, clock: Clock | None = None
+        self,
+        workers: Workers,
+        journal: Journal,
+        progress: Progress,
+        clock: Clock | None = None,
+        to_examine: Orders | None = None,
     ) -> None:
         self.history = History.load(journal.database, journal.run)
         self._task = self.history.task
@@ -34,6 +39,7 @@ class Trials:
         self.journal = journal
         self._progress = progress
         self._clock = clock or Clock()
+        self._to_examine = to_examine or Orders(workers, "examine", self._task)
         self._to_tune = Orders(workers, "tune", self._task)
 
     def measure_baseline(self) -> None:
@@ -148,7 +154,7 @@ class Trials:
             return
         names = ", ".join(dict.fromkeys(entry.candidate.name for entry in entries))
         self._begin(f"{'Examining' if stage == 'examine' else 'Tuning'} {names}")
-        orders = self._to_tune if stage == "tune" else None
+        orders = self._to_tune if stage == "tune" else self._to_examine
         for entry, evaluation in judge_all(self._workers, stage, self._task, entries, orders):
             self._record(entry.candidate, evaluation)
             if stage == "examine":
@@ -160,7 +166,8 @@ class Trials:
     def _order_configurations(self) -> list[Entry]:
         """Triton compiles for each. Native code was built once, by the examination."""
         entries, examination = untried_configurations(self.history), self.history.examination
-        self._to_tune.place([e for e in entries if "triton" in examination(e.candidate).languages])
+        unbuilt = (entry for entry in entries if entry.candidate not in self._to_examine.whole)
+        self._to_tune.place([e for e in unbuilt if "triton" in examination(e.candidate).languages])
         return entries
 
     def _confirm(

@@ -12,6 +12,8 @@ class Order(Value, frozen=True):
     problem: Problem | None
     configs: tuple[Config | None, ...]
     """None stands for the first that the candidate declares."""
+    further: int = 0
+    """How many of the declared ones after the first to compile as well."""
     calls: tuple[tuple[Form, ...], ...]
     """The inputs of each call that the judge will make."""
     device: Device

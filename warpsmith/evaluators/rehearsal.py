@@ -41,7 +41,8 @@ def main(channel: Channel) -> None:
     _stand_in_for(order.device)
     with suppress(Exception):
         program = Loader(order.device.capability).load(order.source, order.problem)
-        calls = itertools.product(order.configs, order.calls)
+        configs = [*order.configs, *program.configs[1 : 1 + order.further]]
+        calls = itertools.product(configs, order.calls)
         jobs = [CudaUtils, *(partial(_rehearse, program, *call) for call in calls)]
         _in_forks(jobs, message["forks"])
     channel.send({"builds": Builds().pack()})

@@ -13,6 +13,7 @@ from warpsmith.evaluators.evaluation import Entry, Evaluation, Task, Verdict
 from warpsmith.evaluators.evaluator import Evaluator
 from warpsmith.evaluators.order import Order
 from warpsmith.evaluators.probes import plan_probes
+from warpsmith.kernels.candidate import Candidate
 from warpsmith.workers.workers import Request, Workers, ask
 
 CONFIGS_PER_ORDER = 8  # few enough that the GPU starts on them soon
@@ -24,23 +25,28 @@ class Orders:
     """The builds for one stage of one task. They may be placed long before they are needed."""
 
     def __init__(self, workers: Workers, stage: Stage, task: Task) -> None:
+        self.whole: set[Candidate] = set()
+        """Those whose other configurations are built with their first."""
         self._workers = workers
         self._stage = stage
         self._task = task
         self._placed: dict[str, Future[str]] = {}
 
-    def place(self, entries: Sequence[Entry]) -> None:
+    def place(self, entries: Sequence[Entry], whole: bool = False) -> None:
         if self._workers.device.type != "cuda":  # on a CPU, a build would disturb the timing
             return
         new = (entry for entry in entries if entry.model_dump_json() not in self._placed)
         for candidate, group in groupby(new, lambda entry: entry.candidate):
             same = list(group)
+            if whole:
+                self.whole.add(candidate)
             for start in range(0, len(same), CONFIGS_PER_ORDER):
                 batch = same[start : start + CONFIGS_PER_ORDER]
                 order = Order(
                     source=candidate.source,
                     problem=self._task.problem_for(candidate),
                     configs=tuple(entry.config for entry in batch),
+                    further=CONFIGS_PER_ORDER if whole else 0,
                     calls=self._calls,
                     device=self._workers.device,
                     timeout=self._task.timeout,
@@ -72,13 +78,13 @@ def judge_all(
     entries: Sequence[Entry],
     orders: Orders | None = None,
 ) -> Iterator[tuple[Entry, Evaluation]]:
-    """In the order in which they are done. With `orders`, only what is placed there is built."""
+    """In the order in which they are done. To be tuned, entries are built only by `orders`."""
     method = Evaluator.examine if stage == "examine" else Evaluator.tune
-    if orders is None:
-        orders = Orders(workers, stage, task)
-        if len(entries) > 1:  # a single one is quicker to fail before all cases are drawn
-            orders.place(entries)
-            ask(workers, partial(Evaluator.get_ready, task=task))
+    orders = orders or Orders(workers, stage, task)
+    # A single one is quicker to fail before all cases are drawn.
+    if stage == "examine" and len(entries) > 1:
+        orders.place(entries)
+        ask(workers, partial(Evaluator.get_ready, task=task))
     ready = orders.collect(entries)
     sent: list[Entry] = []
 
