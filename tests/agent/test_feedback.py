@@ -36,7 +36,11 @@ def test_feedback_has_the_times_and_resources_of_the_best_configuration(story):
         (10.5, [{"time": 10.5}], "It is at the floor"),
         (50, [{"time": 20, "launches": 9}], "idle for 60%"),
         (50, [{"time": 45, "op": "aten::mm"}, {"time": 5}], "90% of the time is in PyTorch"),
-        (50, [{"time": 20}, {"time": 15}, {"time": 15}], "60% of the time is outside mine"),
+        (
+            50,
+            [{"time": 20}, {"time": 15}, {"time": 15}],
+            "60% of the time is in other passes than mine",
+        ),
         (50, [{"spilled_bytes": 400}], "mine spills 400 bytes"),
         (50, [{"blocks": 16}], "only 16 blocks for 100"),
         (50, [{"blocks": 110}], "idles up to 45%"),
@@ -56,6 +60,7 @@ def test_the_bottleneck_is_named_without_counters(story, time, kernels, words):
         ({"dram": 0.9, "l2": 0.8}, "bound by DRAM, at 90%"),
         ({"tensor": 0.7, "l2": 0.8}, "bound by the tensor cores"),
         ({"dram": 0.2, "l2": 0.85}, "bound by L2"),
+        ({"dram": 0.67, "l2": 0.79}, "keeps no unit busy"),
         ({"l1": 0.85, "bank_conflicts": 0.5}, "50% of the shared-memory accesses"),
         ({"issue": 0.8}, "number of instructions"),
         ({"dram": 0.3, "stall": "long_scoreboard"}, "wait for global loads"),
@@ -67,6 +72,24 @@ def test_counters_sharpen_it(story, counters, words):
     history.tried("k", 50, kernels=[Kernel(**PLAIN)])
     counted = Kernel(name="mine", op="", time=70, counters=Counters(**counters))
     assert words in bottleneck(history, history.tried("k", stage="profile", kernels=[counted]))
+
+
+def test_neither_another_product_nor_its_stores_are_blamed_on_a_busy_product(story):
+    history, busy = story(), Counters(tensor=0.8, store_efficiency=0.5)
+    kernels = [Kernel(**PLAIN | {"name": name, "time": 25}, counters=busy) for name in "ab"]
+    history.tried("k", 50, kernels=kernels)
+    [line] = (
+        bottleneck(history, history.tried("k", stage="profile", kernels=kernels))
+        .strip()
+        .splitlines()
+    )
+    assert "bound by the tensor cores" in line
+
+
+def test_a_kernel_at_the_measured_rate_is_told_so(story):
+    history = story(work={"product": 1})
+    candidate = history.tried("k", 21, kernels=[Kernel(**PLAIN | {"time": 21})])
+    assert "at the device's measured rate" in bottleneck(history, candidate)
 
 
 def test_a_cpus_profile_is_scaled_to_the_time_that_was_measured(story):

@@ -114,8 +114,8 @@ def test_attention_counts_the_pairs_that_it_may_see(context_file, causal, pairs)
 @pytest.mark.parametrize(
     ("kind", "precision", "rate"),
     [
-        ("product", None, 250),
-        ("attention", None, 250),
+        ("product", None, 375),
+        ("attention", None, 375),
         ("convolution", None, 400),
         ("product", "tf32", 400),
         ("product", "float16", 750),

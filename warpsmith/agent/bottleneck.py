@@ -11,6 +11,7 @@ MAX_SIGNS = 4
 AT_THE_FLOOR = 1.1  # the floor is an estimate, and a kernel also has to start and to drain
 # Of each unit's peak. cuDNN's and cuBLAS's own kernels seldom get much further.
 SATURATED = {"dram": 0.75, "tensor": 0.6, "l2": 0.75, "l1": 0.75, "issue": 0.7}
+REREAD = 0.2  # what streams from DRAM passes through L2 too, and keeps it about as busy
 NOTABLE_SHARE = 0.2  # a smaller cost is not worth one of a few requests
 NOTABLE_SPILL_BYTES = 64  # a few words, outside the main loop, cost nothing
 WASTEFUL_ACCESS = 0.6  # a stride of two uses half of each sector, and a misaligned row more
@@ -19,7 +20,7 @@ FEW_WAVES = 4  # with more, even a nearly empty last one costs under a fifth
 IDLE_TAIL = 0.25
 
 Kind = Literal[
-    "floor", "gaps", "pytorch", "passes", "spills", "grid", "tail", "occupancy",
+    "floor", "peak", "gaps", "pytorch", "passes", "spills", "grid", "tail", "occupancy",
     "dram", "tensor", "l2", "l1", "issue", "latency", "loads", "stores", "conflicts", "unknown",
 ]  # fmt: skip
 
@@ -44,9 +45,15 @@ def signs_in(profile: Profile, timing: Timing, demand: Demand, device: Device) -
         signs.append(Sign("pytorch", longest, 1 - profile.own_share))
     elif device.type == "cuda":
         signs += _in_kernel(longest, demand, device)
-    if (rest := 1 - longest.time / profile.time) > NOTABLE_SHARE:
+    passes = (each for each in profile.kernels if each is not longest and not _multiplies(each))
+    if (rest := sum(each.time for each in passes) / profile.time) > NOTABLE_SHARE:
         signs.insert(0 if rest > 0.5 else 2, Sign("passes", longest, rest))
-    return signs[:MAX_SIGNS] or [Sign("unknown", longest)]
+    is_at_peak = timing.time <= AT_THE_FLOOR * demand.arithmetic
+    return signs[:MAX_SIGNS] or [Sign("peak" if is_at_peak else "unknown", longest)]
+
+
+def _multiplies(kernel: Kernel) -> bool:
+    return bool(kernel.counters and (kernel.counters.tensor or 0) >= SATURATED["tensor"])
 
 
 def _in_kernel(kernel: Kernel, demand: Demand, device: Device) -> list[Sign]:
@@ -77,8 +84,12 @@ def _in_counters(kernel: Kernel, counters: Counters) -> list[Sign]:
     shares = {unit: share for unit, share in units.items() if share is not None}
     if not shares:
         return []
+    if "l2" in shares and shares["l2"] - shares.get("dram", -1) < REREAD:
+        del shares["l2"]
     unit = max(shares, key=lambda unit: shares[unit] / SATURATED[unit])
     signs = [Sign(unit if shares[unit] >= SATURATED[unit] else "latency", kernel, shares[unit])]
+    if unit == "tensor" and _multiplies(kernel):  # its accesses hide behind the products
+        return signs
     accesses: dict[Kind, float | None] = {
         "loads": counters.load_efficiency,
         "stores": counters.store_efficiency,

@@ -17,7 +17,7 @@ from warpsmith.storage.queries import current_releases
 
 MAX_PRECEDENTS = 2
 LEAST_LIKENESS = 0.3
-LONGEST_SOURCE = 9000
+LONGEST_SOURCE = 16_000  # characters; most winners in CUDA C++ have over 10,000
 # The op that does the arithmetic shapes a kernel far more than those that follow it.
 HEAVY_WEIGHT = 4
 _HEAVY = {

@@ -4,7 +4,7 @@ from warpsmith.agent.budget import near_the_floor, overdraft, why_not_ask, width
 from warpsmith.agent.clock import Clock
 from warpsmith.agent.library import library_proposals
 from warpsmith.agent.model import next_request, proposals_in
-from warpsmith.agent.moves import next_move
+from warpsmith.agent.moves import leaders, next_move
 from warpsmith.agent.precedents import precedents
 from warpsmith.agent.progress import Progress
 from warpsmith.agent.provider.courier import Courier
@@ -94,8 +94,8 @@ class Search:
             if reason := why_not_ask(history):
                 return reason
             move = next_move(history)
-            if move.kind == "improve" and (leader := history.candidate(move.parent)):
-                self.trials.count(leader)
+            if (parent := history.candidate(move.parent)) and parent in leaders(history):
+                self.trials.count(parent)
             exchange = next_request(history, move, precedents(history, self._database))
             if reason := overdraft(history, exchange.request):
                 return reason

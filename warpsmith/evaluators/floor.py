@@ -17,7 +17,8 @@ from warpsmith.evaluators.survey import Demand, Rates
 STREAM_BYTES = {"cpu": 128 << 20, "cuda": 1 << 30}
 PRODUCT_SIDE = {"cpu": 512, "cuda": 4096}
 CALLS = 5
-SPLIT_PRODUCTS = 3  # of the 16-bit halves of fp32 values: high by high, and each high by a low
+# Of the parts of fp32 values: high by high in 16 bits, and two more in fp8, at half price.
+SPLIT_PRODUCTS = 2
 
 
 class Floor:
