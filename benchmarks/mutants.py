@@ -17,7 +17,7 @@ from warpsmith.evaluators.device import DeviceType
 from warpsmith.evaluators.evaluation import Entry, Task, Verdict
 from warpsmith.evaluators.evaluator import Evaluator
 from warpsmith.kernels.candidate import Candidate
-from warpsmith.kernels.catalog import library_kernels, op_names, read_target
+from warpsmith.kernels.catalog import library_kernels, read_target
 
 MISTAKES = [
     (r" < ", " <= "),
@@ -41,6 +41,7 @@ MISTAKES = [
     (r"tl\.float32", "tl.float16"),
 ]
 _ONLY_SPEED = ("#pragma", "__builtin_prefetch")
+OPS = ("cross_entropy", "rmsnorm", "softmax")  # the interpreter is right about these in bf16
 ROWS = 4
 TIMEOUTS = {"cpp": 6, "cuda": 20, "triton": 60}  # some mutants never end; the interpreter is slow
 
@@ -79,7 +80,7 @@ def main(device: DeviceType, languages: list[str]) -> None:
     with closing(Evaluator(device)) as evaluator:
         for language in languages or evaluator.device().languages:
             verdicts: Counter[str] = Counter()
-            for op in (op for op in op_names() if language in library_kernels(op)):
+            for op in (op for op in OPS if language in library_kernels(op)):
                 context = read_target(op)
                 (rows, _), *widths = context.load().workloads[-1].sizes.items()
                 workload = Workload({rows: ROWS, **dict(widths)})

@@ -16,4 +16,5 @@ context = Context(
     inputs={"gate": activations, "up": activations},
     workloads=[Workload({"tokens": 8, "width": 14336}, weight=9), {"tokens": 4096, "width": 14336}],
     cpu_workloads=[{"tokens": 128, "width": 14336}],
+    name="my_swiglu",
 )

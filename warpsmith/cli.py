@@ -13,6 +13,7 @@ import typer
 
 from warpsmith.errors import BadInput, WarpsmithError
 from warpsmith.terminal.options import (
+    BatchInvariant,
     BenchNumber,
     Device,
     Dtype,
@@ -21,6 +22,7 @@ from warpsmith.terminal.options import (
     Target,
     TimeLimit,
     Timeout,
+    Workloads,
     given,
     with_plan_options,
 )
@@ -89,6 +91,8 @@ def optimize(
     target: Target,
     device: Device = None,
     dtype: Dtype = None,
+    workloads: Workloads = None,
+    batch_invariant: BatchInvariant = None,
     own: Annotated[
         Path | None, typer.Option("--from", help="Your own kernel: the one to start from and beat.")
     ] = None,
@@ -99,13 +103,14 @@ def optimize(
     """Search for faster kernels, and release the winners."""
     with _reported(as_json):
         from warpsmith.agent.optimize import Optimizer
+        from warpsmith.context.variant import Variant
         from warpsmith.kernels.catalog import read_candidate, read_target
         from warpsmith.storage.database import Database
         from warpsmith.storage.plan import Plan
         from warpsmith.terminal.outcome import print_outcome
         from warpsmith.terminal.progress import live_progress
 
-        context = read_target(target, dtype)
+        context = read_target(target, Variant.parse(dtype, workloads, batch_invariant))
         plan = Plan(own=read_candidate(own) if own else None, **given(options))
         with closing(Database()) as database:
             with live_progress() as progress:
@@ -130,12 +135,13 @@ def bench(
     with _reported(as_json):
         from warpsmith.agent.bench import read_folder
         from warpsmith.agent.optimize import Optimizer
+        from warpsmith.context.variant import Variant
         from warpsmith.storage.database import Database
         from warpsmith.storage.plan import Plan
         from warpsmith.terminal.outcome import print_outcome
         from warpsmith.terminal.progress import live_progress
 
-        problems, plan = read_folder(folder, match, dtype), Plan(**given(options))
+        problems, plan = read_folder(folder, match, Variant.parse(dtype)), Plan(**given(options))
         with closing(Database()) as database:
             with live_progress() as progress:
                 optimizer = Optimizer(database, progress, time_limit)
@@ -196,16 +202,22 @@ def answer(
 
 @app.command()
 def brief(
-    target: Target, device: Device = None, dtype: Dtype = None, as_json: Json = False
+    target: Target,
+    device: Device = None,
+    dtype: Dtype = None,
+    workloads: Workloads = None,
+    batch_invariant: BatchInvariant = None,
+    as_json: Json = False,
 ) -> None:
     """Measure the baseline, and print what a model would be told."""
     with _reported(as_json):
         from warpsmith.agent.desk import brief_for
+        from warpsmith.context.variant import Variant
         from warpsmith.kernels.catalog import read_target
         from warpsmith.terminal.console import print_json, printable
         from warpsmith.terminal.progress import live_progress
 
-        context = read_target(target, dtype)
+        context = read_target(target, Variant.parse(dtype, workloads, batch_invariant))
         with live_progress() as progress:
             text = brief_for(context, device, progress)
         if as_json:
@@ -228,8 +240,9 @@ def mcp(
         if not find_spec("mcp"):
             raise BadInput("This needs the mcp package. Install warpsmith's extra: warpsmith[mcp].")
         from warpsmith.agent.mcp_server import Tools
+        from warpsmith.context.variant import Variant
 
-        Tools(targets or (), device, dtype, timeout).serve()
+        Tools(targets or (), device, Variant.parse(dtype), timeout).serve()
 
 
 @app.command()
@@ -238,18 +251,22 @@ def check(
     candidate: Annotated[Path, typer.Argument(help="A Python file that defines run().")],
     device: Device = None,
     dtype: Dtype = None,
+    workloads: Workloads = None,
+    batch_invariant: BatchInvariant = None,
     timeout: Timeout = 120,
     as_json: Json = False,
 ) -> None:
     """Judge one kernel, and time it against PyTorch."""
     with _reported(as_json, with_verdict=True):
         from warpsmith.agent.check import check
+        from warpsmith.context.variant import Variant
         from warpsmith.kernels.catalog import read_candidate, read_target
         from warpsmith.storage.database import Database
         from warpsmith.terminal.progress import live_progress
         from warpsmith.terminal.results import print_checked
 
-        context, kernel = read_target(target, dtype), read_candidate(candidate)
+        context = read_target(target, Variant.parse(dtype, workloads, batch_invariant))
+        kernel = read_candidate(candidate)
         with closing(Database()) as database, live_progress() as progress:
             checked = check(context, kernel, device, timeout, database, progress)
         print_checked(checked, as_json)

@@ -1,7 +1,10 @@
 import pytest
 
-from warpsmith.agent.finals import against_the_survey, doubts, finalist
+from warpsmith.agent.finals import against_the_survey, doubts, finalist, finalists
+from warpsmith.context.variant import Variant
+from warpsmith.evaluators.constraints import NOT_INVARIANT
 from warpsmith.evaluators.evaluation import Evaluation, Lead
+from warpsmith.kernels.catalog import read_target
 
 
 def confirmation(history, **baseline):
@@ -31,3 +34,23 @@ def test_a_lead_counts_only_over_the_baseline_that_the_run_began_with(story, com
 def test_a_baseline_that_has_slowed_down_is_pointed_out(story, time, count):
     history = story()
     assert len([*doubts(history, confirmation(history, eager=time, compiled=time))]) == count
+
+
+def test_under_batch_invariance_one_kernel_serves_all_workloads_though_it_is_slower(story):
+    history = story(2)
+    context = read_target("softmax", Variant(batch_invariant="rows"))
+    history.tried("for_few", 50, 900)
+    history.tried("even", 120, 120)
+    assert [entry.candidate.name for entry in finalists(history).values()] == ["for_few"]
+    history.task = history.task.model_copy(update={"context": context})
+    assert [entry.candidate.name for entry in finalists(history).values()] == ["even"] * 2
+
+
+def test_a_configuration_that_is_not_invariant_does_not_rule_out_the_others(story):
+    history, fault = story(), {"stage": "confirm", "verdict": "rejected", "reason": NOT_INVARIANT}
+    candidate = history.tried("k", 10, config={"n": 1})
+    history.tried("k", 20, config={"n": 2}, stage="tune")
+    history.tried("k", config={"n": 1}, **fault)
+    assert [each.entry.config for each in history.ranking(0)] == [{"n": 2}]
+    history.tried("k", config={"n": 2}, **fault)
+    assert history.decisive(candidate).verdict == "rejected"

@@ -2,6 +2,7 @@ import pytest
 import torch
 
 from warpsmith.context.problem import Solution
+from warpsmith.context.variant import Variant
 from warpsmith.context.weights import construct
 from warpsmith.errors import BadInput, BrokenContext, InvalidTask
 from warpsmith.evaluators.evaluation import Task
@@ -12,7 +13,9 @@ from warpsmith.kernels.catalog import read_target
 
 @pytest.fixture
 def problem(tmp_path):
-    def read(forward, inputs="[torch.rand(8, 64)]", layers="pass", parameters="x", dtype=None):
+    def read(
+        forward, inputs="[torch.rand(8, 64)]", layers="pass", parameters="x", dtype=None, **options
+    ):
         path = tmp_path / "7_My problem.py"
         path.write_text(
             "import torch\nfrom torch import nn\n"
@@ -22,7 +25,7 @@ def problem(tmp_path):
             f"def get_inputs():\n    return {inputs}\n"
             "def get_init_inputs():\n    return []\n"
         )
-        return read_target(str(path), dtype)
+        return read_target(str(path), Variant.parse(dtype, **options))
 
     return read
 
@@ -78,11 +81,9 @@ def test_a_broken_problem_is_reported_at_its_line(problem):
         problem("x", layers="nn.Lynear()")
 
 
-def test_dtype_is_refused_where_it_means_nothing(problem):
-    with pytest.raises(BadInput, match="bf16"):
-        problem("x", dtype="int4")
-    with pytest.raises(BadInput, match="for KernelBench problems"):
-        read_target("softmax", "fp16")
+def test_a_problem_takes_no_other_workloads(problem):
+    with pytest.raises(BadInput, match="names no axes"):
+        problem("x", workloads=["n=1"])
 
 
 def test_a_solutions_plain_tensors_are_cast_too(problem):

@@ -13,7 +13,7 @@ from warpsmith.kernels.catalog import read_target
 
 @given(
     st.sampled_from(list(LEAST_AXES)),
-    st.lists(st.integers(1, 5), min_size=3, max_size=5),
+    st.lists(st.integers(1, 5), min_size=4, max_size=5),
     st.booleans(),
 )
 def test_an_example_has_its_layout_and_holds_its_values(layout, shape, ragged):
@@ -28,6 +28,7 @@ def test_the_layouts_are_the_ones_that_torch_makes():
     x = torch.empty(2, 3, 4, 5)
     made = {
         "sliced": x.chunk(2, -1)[1],
+        "split_heads": torch.empty(2, 4, 9, 5)[:, :, 3:6].transpose(1, 2),
         "transposed": x.mT,
         "channels_last": x.contiguous(memory_format=torch.channels_last),
         "broadcast": x[0].expand(x.shape),

@@ -137,3 +137,11 @@ def test_a_pack_holds_only_what_is_new(tmp_path, monkeypatch):
         (tmp_path / ".triton" / name).touch()
         assert cubins(builds.pack()) == 1
     assert builds.pack() == ""
+
+
+def test_calls_are_planned_only_at_sizes_that_a_scaled_axis_divides(context_file):
+    inputs = '{"x": Tensor("n", dtype=torch.float32), "w": Tensor("n/4", dtype=torch.float32)}'
+    path = context_file("return x[::4] * w", inputs, '[{"n": 64}]', "x, w")
+    calls = planned_calls(Task.of(read_target(path), "cuda", 1), with_probes=True)
+    assert len(calls) > 1
+    assert all(x.shape[0] == 4 * w.shape[0] for x, w in calls)

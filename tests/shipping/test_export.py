@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from warpsmith import Workload
 from warpsmith.context.module import load_module
+from warpsmith.context.variant import Variant
 from warpsmith.kernels.catalog import read_target
 from warpsmith.shipping.export import readable_literal, render_export
 from warpsmith.storage.records import Route
@@ -192,3 +193,30 @@ def test_an_output_is_as_contiguous_as_when_it_was_timed(context_file, winner, r
     route = Route(workload=workload, runs="winner", entry=won.entry, lead=lead)
     text = render_export([release(read_target(context_file()), [route])])
     assert load_module(text, "exported.py").run(torch.randn(16, 256)).is_contiguous()
+
+
+def test_scaled_axes_are_dispatched_on_and_warmed_up(context_file, winner, release):
+    inputs = '{"x": Tensor("n", dtype=torch.float32), "w": Tensor("n/4", dtype=torch.float32)}'
+    context = read_target(context_file("return x[::4] * w", inputs, '[{"n": 8}]', "x, w"))
+    won = winner("def run(x, w):\n    return len(x) / len(w)", {"n": (4, 16)})
+    route = Route(workload=Workload({"n": 8}), runs="winner", entry=won.entry, lead=won.lead)
+    module = load_module(render_export([release(context, [route])]), "exported.py")
+    module.warmup()
+    assert module.run(torch.ones(12), torch.ones(3)) == 4
+    assert module.run(torch.ones(11), torch.ones(3)).tolist() == [1, 1, 1]
+
+
+def test_an_invariant_file_warns_when_a_call_goes_to_pytorch(exported, context_file):
+    module = exported(context=read_target(context_file(), Variant(batch_invariant="rows")))
+    with pytest.warns(UserWarning, match="not batch invariant"):
+        module.run(torch.randn(33, 256))
+
+
+def test_a_warmup_gives_each_row_distinct_indices(winner, release):
+    source = "def run(x, gate_up, down, experts, weights):\n    raise ValueError(experts.tolist())"
+    context = read_target("moe")
+    sizes = {**context.load().cpu_workloads[0].sizes, "tokens": 5}
+    won = winner(source, {axis: (size, size) for axis, size in sizes.items()})
+    route = Route(workload=Workload(sizes), runs="winner", entry=won.entry, lead=won.lead)
+    with pytest.raises(ValueError, match=r"\[\[0, 1\], \[2, 3\], \[4, 5\], \[6, 7\], \[0, 1\]\]"):
+        load_module(render_export([release(context, [route])]), "exported.py").warmup()

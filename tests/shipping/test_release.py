@@ -3,6 +3,8 @@ from datetime import UTC, datetime
 import pytest
 
 from warpsmith import Workload
+from warpsmith.context.variant import Variant
+from warpsmith.evaluators.constraints import NOT_INVARIANT
 from warpsmith.evaluators.evaluation import Baseline, Evaluation, Task, Timing
 from warpsmith.evaluators.machine import describe_device
 from warpsmith.kernels.catalog import read_target
@@ -119,3 +121,25 @@ def test_the_users_kernel_is_released_without_a_winner(winner):
 
 def test_the_overall_speedup_weighs_workloads_and_counts_no_winner_as_one(winner):
     assert run({1: winner(time=0.25)}).speedup == pytest.approx(8 ** (2 / 3))
+
+
+@pytest.mark.parametrize(("columns", "rows"), [((8, 8), [2]), ((9, 16), [2, 1])])
+def test_an_invariant_release_has_one_kernel_wherever_a_row_can_go(winner, release, columns, rows):
+    context = read_target("softmax", Variant(batch_invariant="rows"))
+    old = run({0: winner("old = 1", {"rows": (1, 1), "columns": columns})}, [1], context=context)
+    new = run({0: winner("new = 1", {"rows": (2, 4), "columns": (4, 8)})}, [2], context=context)
+    current = release(context, next_routes(old, [], {}, None))
+    assert outline(next_routes(new, [], {}, current)) == [(n, "winner") for n in rows]
+    assert next_routes(run({}, context=context), [], {}, current) is None
+
+
+@pytest.mark.parametrize(("config", "left"), [({"n": 1}, [(1, "eager")]), ({"n": 2}, None)])
+def test_an_invariant_route_goes_only_if_its_own_configuration_varies(
+    winner, release, config, left
+):
+    context, won = read_target("softmax", Variant(batch_invariant="rows")), winner(config={"n": 1})
+    current = release(context, next_routes(run({0: won}, [1], context=context), [], {}, None))
+    rejection = Evaluation(stage="examine", verdict="rejected", reason=NOT_INVARIANT, config=config)
+    attempts = [Attempt(candidate=won.entry.candidate, evaluation=rejection)]
+    routes = next_routes(run({}, context=context), attempts, {}, current)
+    assert (routes and outline(routes)) == left

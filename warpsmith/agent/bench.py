@@ -6,6 +6,7 @@ from statistics import geometric_mean
 
 from warpsmith.agent.history import History
 from warpsmith.context.source import ContextSource
+from warpsmith.context.variant import Variant
 from warpsmith.errors import BadInput, UnreadableFile
 from warpsmith.kernels.catalog import read_target
 from warpsmith.storage.database import Database
@@ -16,7 +17,7 @@ FAST_P = (1.0, 1.2, 1.5, 2.0)
 
 
 def read_folder(
-    folder: Path, pattern: str, dtype: str | None
+    folder: Path, pattern: str, variant: Variant
 ) -> tuple[list[ContextSource], dict[str, str]]:
     """The targets in it and in its subfolders, and why each other file is none."""
     if not folder.is_dir():
@@ -27,7 +28,7 @@ def read_folder(
     for path in paths:
         if not any(part.startswith((".", "__")) for part in path.parts) and path.match(pattern):
             try:
-                context = read_target(folder / path, dtype)
+                context = read_target(folder / path, variant)
                 if (first := found.setdefault(context.name, context)) is not context:
                     raise BadInput(f"{first.filename} is named {first.name} too. Rename one.")
             except BadInput as error:

@@ -4,9 +4,18 @@ from collections.abc import Iterator
 
 from warpsmith.agent.history import History
 from warpsmith.evaluators.evaluation import WINNING_MARGIN, Entry, Evaluation, Lead, Verdict
+from warpsmith.storage.records import Attempt
 
 MAX_FINALS = 2  # of one candidate on one workload; more would only give luck more chances
 DRIFT = 1.2  # two cards of one kind differ by much less
+
+
+def finalists(history: History) -> dict[int, Entry]:
+    positions = range(len(history.task.workloads))
+    if history.is_invariant:
+        entry = _best_overall(history)
+        return dict.fromkeys(positions, entry) if entry else {}
+    return {n: entry for n in positions if (entry := finalist(history, n))}
 
 
 def finalist(history: History, workload: int) -> Entry | None:
@@ -29,7 +38,25 @@ def finalist(history: History, workload: int) -> Entry | None:
 
 def takes_over(history: History, lead: Lead) -> bool:
     holder = history.winners.get(lead.workload)
-    return lead.wins and (holder is None or lead.speedup > holder.lead.speedup)
+    is_best = lead.wins and (holder is None or lead.speedup > holder.lead.speedup)
+    return is_best or history.is_invariant
+
+
+def _best_overall(history: History) -> Entry | None:
+    """Two kernels would give a row other bits, and so may PyTorch. So one serves, at any cost."""
+    holder, positions = history.winners.get(0), range(len(history.task.workloads))
+
+    def score(attempt: Attempt) -> float:
+        speedup = history.speedup_of([history.time_of(attempt, n) for n in positions])
+        return speedup * (WINNING_MARGIN if holder and holder.entry == attempt.entry else 1)
+
+    for attempt in sorted(history.contenders(0), key=score, reverse=True):
+        if holder and holder.entry == attempt.entry:
+            return None
+        finals = [each.entry for each in history.confirmations(attempt.candidate, 0)]
+        if finals.count(attempt.entry) < MAX_FINALS:
+            return attempt.entry
+    return None
 
 
 def against_the_survey(history: History, evaluation: Evaluation) -> Evaluation:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from warpsmith.evaluators.constraints import NOT_INVARIANT
 from warpsmith.evaluators.device import Device
 from warpsmith.evaluators.evaluation import (
     Baseline,
@@ -103,6 +104,10 @@ class History:
         return {win.lead.workload: win for win in self.wins}
 
     @property
+    def is_invariant(self) -> bool:
+        return self.task.context.batch_invariant is not None
+
+    @property
     def by_weight(self) -> list[int]:
         """The workloads' positions, the heaviest first."""
         workloads = self.task.workloads
@@ -117,7 +122,11 @@ class History:
         examined = self.examination(candidate)
         if examined.verdict != Verdict.CORRECT:
             return examined
-        return self._fault_in(Entry(candidate=candidate, config=examined.config))
+        fault = self._fault_in(Entry(candidate=candidate, config=examined.config))
+        if fault and NOT_INVARIANT in fault.reason:  # which says nothing of the other ones
+            others = (each.entry for each in self.of(candidate) if each.evaluation.timings)
+            return fault if all(map(self._fault_in, others)) else None
+        return fault
 
     def decisive(self, candidate: Candidate) -> Evaluation:
         """The evaluation that gives it its verdict."""

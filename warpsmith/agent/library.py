@@ -1,12 +1,13 @@
 """Proposes the library's kernels that behave like the reference, and the last release's winners."""
 
 from collections.abc import Callable
-
-import torch
+from contextlib import nullcontext
 
 from warpsmith.agent.history import History
+from warpsmith.context.axes import Sizes
 from warpsmith.context.context import Context
-from warpsmith.evaluators.answer import Unusable, as_tensors
+from warpsmith.context.source import ContextSource, normalized
+from warpsmith.evaluators.answer import Unusable, answer_in_place
 from warpsmith.evaluators.case import draw_case
 from warpsmith.evaluators.evaluation import Entry, Failure
 from warpsmith.evaluators.inputs import TYPICAL, secret_generator
@@ -16,15 +17,15 @@ from warpsmith.kernels.catalog import library_kernels, op_names, read_target
 from warpsmith.storage.database import Database
 from warpsmith.storage.queries import current_release
 
-MATCHED_ELEMENTS = 1 << 24  # with fixed axes nothing can shrink, and this runs on the CPU
+MATCHED_ELEMENTS = 1 << 24  # it runs on the CPU
 _TELLING_FAMILIES = (TYPICAL, "tiny")  # the second tells one epsilon from another
 
 
 def library_proposals(
     history: History, database: Database, note: Callable[[str], None] = lambda _: None
 ) -> list[Entry]:
-    context, device = history.task.context.load(), history.device
-    ops = [op for op in op_names() if behaves_like(context, read_target(op).load())]
+    device = history.device
+    ops = [op for op in op_names() if behaves_like(history.task.context, read_target(op))]
     if not ops and not history.exchanges:
         note("No kernel of the library behaves like this reference.")
     candidates = []
@@ -34,6 +35,8 @@ def library_proposals(
                 candidates.append(candidate)
             elif language == device.type:
                 note(f"{candidate.name} needs nvcc; see `warpsmith doctor`.")
+    if ops and not candidates and device.type == "cpu" and not history.exchanges:
+        note(f"The library's kernels for {ops[0]} need a GPU.")
     # Earlier winners stand again, or a keyless run could replace what a model once found.
     release = current_release(database, history.task.context.name, device.kind)
     routes = release.routes if release and not history.is_in_bench else ()
@@ -44,22 +47,35 @@ def library_proposals(
     return [Entry(candidate=candidate) for candidate in candidates]
 
 
-def behaves_like(context: Context, op: Context) -> bool:
+def behaves_like(target: ContextSource, op: ContextSource) -> bool:
     """Whether both give the same outputs on small inputs. The judge has the last word."""
-
-    def form(of: Context) -> list[tuple[int, bool]]:
-        return [(len(x.axes), x.dtype.is_floating_point) for x in of.inputs.values()]
-
-    if form(context) != form(op) or elements(context, small_sizes(context)) > MATCHED_ELEMENTS:
+    ours, theirs = target.load(), op.load()
+    if _form(ours) != _form(theirs):
         return False
+    renamed = target.reference.replace(f"def {target.function}(", f"def {op.function}(")
+    if normalized(renamed) == normalized(op.reference):
+        return True
+    # The target's inputs suit the constants in its reference, but they may not shrink.
+    is_small = elements(ours, _small(ours)) <= MATCHED_ELEMENTS
+    return _agree(ours, theirs) if is_small else _agree(theirs, ours)
+
+
+def _form(context: Context) -> list[tuple[int, bool]]:
+    return [(len(x.axes), x.dtype.is_floating_point) for x in context.inputs.values()]
+
+
+def _small(context: Context) -> Sizes:
+    return small_sizes(context, context.cpu_workloads[0].sizes)
+
+
+def _agree(drawn: Context, other: Context) -> bool:
     try:
         for family in _TELLING_FAMILIES:
-            case = draw_case(context, small_sizes(context), family, secret_generator("cpu"))
-            with torch.no_grad():
-                outputs = as_tensors(op.reference(*case.inputs))
+            case = draw_case(drawn, _small(drawn), family, secret_generator("cpu"))
+            outputs = answer_in_place(other, case.inputs, nullcontext()).tensors
             if [(y.shape, y.dtype) for y in outputs] != [(e.shape, e.dtype) for e in case.expected]:
                 return False
             case.check(outputs)
-    except (Unusable, Failure, RuntimeError, IndexError, ValueError):
+    except (Unusable, Failure):
         return False
     return True

@@ -16,6 +16,7 @@ from pydantic import Field
 from warpsmith.agent.desk import Desk, Judgement
 from warpsmith.context.source import ContextSource
 from warpsmith.context.text import MAX_BYTES
+from warpsmith.context.variant import Variant
 from warpsmith.errors import BadInput, WarpsmithError
 from warpsmith.evaluators.device import DeviceType
 from warpsmith.kernels.catalog import read_target
@@ -52,11 +53,11 @@ class Status:
 
 class Tools:
     def __init__(
-        self, targets: Sequence[str], device: DeviceType | None, dtype: str | None, timeout: float
+        self, targets: Sequence[str], device: DeviceType | None, variant: Variant, timeout: float
     ) -> None:
         """Named targets are read now, so that an agent cannot change what it is judged by."""
-        self._given = {_spelled(target): read_target(target, dtype) for target in targets}
-        self._device, self._dtype, self._timeout = device, dtype, timeout
+        self._given = {_spelled(target): read_target(target, variant) for target in targets}
+        self._device, self._variant, self._timeout = device, variant, timeout
         self._status = Status()
         self._desk: Desk | None = None
         self._resources = ExitStack()
@@ -113,7 +114,7 @@ class Tools:
 
     def _read(self, target: str) -> ContextSource:
         if not self._given:
-            return read_target(target, self._dtype)
+            return read_target(target, self._variant)
         if _spelled(target) not in self._given:
             raise BadInput(f"This server was started for {', '.join(self._given)} alone.")
         return self._given[_spelled(target)]

@@ -11,11 +11,12 @@ from warpsmith.agent.history import History
 from warpsmith.agent.syntax import parsed
 from warpsmith.context.source import ContextSource
 from warpsmith.kernels.candidate import Candidate
-from warpsmith.kernels.catalog import library_kernels, op_names, read_target
+from warpsmith.kernels.catalog import headers, library_kernels, op_names, read_target
 from warpsmith.storage.database import Database
 from warpsmith.storage.queries import current_releases
 
 MAX_PRECEDENTS = 2
+DESCRIBED_HEADER = "vectors.h"
 LEAST_LIKENESS = 0.3
 LONGEST_SOURCE = 16_000  # characters; most winners in CUDA C++ have over 10,000
 # The op that does the arithmetic shapes a kernel far more than those that follow it.
@@ -59,10 +60,16 @@ def precedents(history: History, database: Database) -> list[Precedent]:
     likeness = {each: _likeness(ours, _operations(_text_of(context))) for context, each in found}
     nearest: dict[str, Precedent] = {}
     for each in sorted(likeness, key=lambda each: (-likeness[each], -(each.speedup or 0))):
-        is_useful = len(each.candidate.source) <= LONGEST_SOURCE and not history.of(each.candidate)
+        is_useful = _is_readable(each.candidate.source) and not history.of(each.candidate)
         if is_useful and likeness[each] >= LEAST_LIKENESS:
             nearest.setdefault(each.context, each)
     return list(nearest.values())[:MAX_PRECEDENTS]
+
+
+def _is_readable(source: str) -> bool:
+    """The rules describe one header. A kernel that lies in another would show nothing."""
+    hidden = (name for name in headers() if name != DESCRIBED_HEADER)
+    return len(source) <= LONGEST_SOURCE and not any(f"<{name}>" in source for name in hidden)
 
 
 def _text_of(context: ContextSource) -> str:

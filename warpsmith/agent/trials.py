@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from functools import partial
 
 from warpsmith.agent.clock import Clock
-from warpsmith.agent.finals import against_the_survey, doubts, finalist, takes_over
+from warpsmith.agent.finals import against_the_survey, doubts, finalists, takes_over
 from warpsmith.agent.history import History, Proposal
 from warpsmith.agent.progress import Progress
 from warpsmith.agent.syntax import essence
@@ -97,11 +97,11 @@ class Trials:
         self._run("tune", self._order_configurations())
 
     def confirm_leaders(self) -> None:
-        history, positions = self.history, range(len(self._task.workloads))
-        while finalists := {i: entry for i in positions if (entry := finalist(history, i))}:
+        history = self.history
+        while waiting := finalists(history):
             if any(each.evaluation.stage == "confirm" for each in history.infra_errors):
                 return  # the next would meet the same trouble, at the same cost
-            entry, workloads = _by_entry(finalists)[0]
+            entry, workloads = _by_entry(waiting)[0]
             own = {position: own.entry for position, own in history.own.items()}
             evaluation = self._confirm(entry, workloads, own, find_ranges=True)
             wins = [lead for lead in evaluation.leads if takes_over(history, lead)]

@@ -1,10 +1,12 @@
 """Proposes the configurations that a candidate declares."""
 
 from warpsmith.agent.history import History
-from warpsmith.evaluators.evaluation import Entry, Verdict
+from warpsmith.evaluators.constraints import NOT_INVARIANT
+from warpsmith.evaluators.evaluation import Entry, Evaluation, Verdict
 from warpsmith.kernels.candidate import Candidate
 
-MAX_EXAMINED = 4
+MAX_TOO_LARGE = 4
+MAX_NOT_INVARIANT = 16  # a kernel may list all of its faster, varying configurations first
 _DOES_NOT_FIT = "out of resource"  # Triton's words for too much shared memory
 
 
@@ -19,15 +21,21 @@ def untried_configurations(history: History) -> list[Entry]:
 
 
 def second_chances(history: History) -> list[Entry]:
-    """The next configuration of each candidate whose last one was too large for the GPU."""
+    """The next configuration of each candidate whose last one failed where another may not."""
     return [
         entry
         for candidate in history.candidates
-        if history.examination(candidate).verdict == Verdict.BUILD_ERROR
-        and _DOES_NOT_FIT in history.examination(candidate).reason
-        and len(history.of(candidate)) < MAX_EXAMINED
+        if len(history.of(candidate)) < _chances(history.examination(candidate))
         for entry in _untried(history, candidate)[:1]
     ]
+
+
+def _chances(examination: Evaluation) -> int:
+    if examination.verdict == Verdict.BUILD_ERROR and _DOES_NOT_FIT in examination.reason:
+        return MAX_TOO_LARGE
+    if examination.verdict == Verdict.REJECTED and NOT_INVARIANT in examination.reason:
+        return MAX_NOT_INVARIANT
+    return 0
 
 
 def _untried(history: History, candidate: Candidate) -> list[Entry]:

@@ -1,12 +1,15 @@
+import copy
 import inspect
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from warpsmith.context.axes import Sizes, is_whole, scaling
 from warpsmith.context.constraints import Constraints
+from warpsmith.context.harness import Harness
 from warpsmith.context.layout import Layout
-from warpsmith.context.tensor import Integers, Sizes, Tensor
+from warpsmith.context.tensor import Integers, Tensor
 from warpsmith.errors import BrokenContext, suggestion
 
 if TYPE_CHECKING:
@@ -37,16 +40,23 @@ class Context:
         inputs: Mapping[str, Tensor],
         workloads: Sequence[Sizes | Workload],
         cpu_workloads: Sequence[Sizes | Workload] | None = None,
+        fixed: Sequence[str] = (),
         constraints: Constraints | None = None,
+        harness: Harness | None = None,
         name: str | None = None,
         hints: str = "",
     ) -> None:
         self.reference = reference
         self.inputs = _in_parameter_order(reference, inputs)
         self.axes = _named_axes(self.inputs)
+        self.fixed = self._known_axes(fixed)
+        self.free = tuple(axis for axis in self.axes if axis not in self.fixed)
         self.workloads = self._checked(workloads)
         self.cpu_workloads = self._checked(workloads if cpu_workloads is None else cpu_workloads)
         self.constraints = self._fitting(constraints or Constraints())
+        self.harness = harness or Harness()
+        if not isinstance(self.harness, Harness):
+            raise BrokenContext("harness must be a warpsmith.Harness(...).")
         self.name = name
         self.hints = hints
 
@@ -62,6 +72,25 @@ class Context:
     def workloads_on(self, device_type: str) -> tuple[Workload, ...]:
         return self.cpu_workloads if device_type == "cpu" else self.workloads
 
+    def fixed_in(self, sizes: Sizes) -> Sizes:
+        return {axis: sizes[axis] for axis in self.fixed}
+
+    def has_shapes_at(self, sizes: Sizes) -> bool:
+        return is_whole([tensor.axes for tensor in self.inputs.values()], sizes)
+
+    def changed(
+        self,
+        inputs: Mapping[str, Tensor],
+        workloads: Sequence[Sizes | Workload],
+        cpu_workloads: Sequence[Sizes | Workload],
+        constraints: Constraints,
+    ) -> "Context":
+        """The inputs keep their names and axes."""
+        other = copy.copy(self)
+        other.inputs, other.constraints = dict(inputs), self._fitting(constraints)
+        other.workloads, other.cpu_workloads = map(self._checked, (workloads, cpu_workloads))
+        return other
+
     def made_inputs(self, device: "torch.device", seed: int) -> "dict[str, torch.Tensor]":
         """For a format that brings its own way of drawing inputs."""
         return {}
@@ -72,12 +101,17 @@ class Context:
     def made_constants(self, seed: int) -> "dict[str, torch.Tensor]":
         return {}
 
+    def _known_axes(self, fixed: Sequence[str]) -> tuple[str, ...]:
+        if not isinstance(fixed, tuple | list) or any(axis not in self.axes for axis in fixed):
+            raise BrokenContext(f"fixed must be a tuple out of {self.axes}, not {fixed!r}.")
+        return tuple(fixed)
+
     def _fitting(self, constraints: Constraints) -> Constraints:
         if not isinstance(constraints, Constraints):
             raise BrokenContext("constraints must be a warpsmith.Constraints(...).")
         named = [("mutates", name, list(self.inputs)) for name in constraints.mutates]
         if constraints.batch_invariant is not None:
-            named.append(("batch_invariant", constraints.batch_invariant, list(self.axes)))
+            named.append(("batch_invariant", constraints.batch_invariant, list(self.free)))
         for field, name, known in named:
             if name not in known:
                 raise BrokenContext(f"{field} names {name!r}. It must be one of {known}.")
@@ -109,12 +143,17 @@ class Context:
             raise BrokenContext(f"A workload maps each of {self.axes} to a size, unlike {sizes!r}.")
         for axis, size in sizes.items():
             if axis not in self.axes:
-                hint = suggestion(str(axis), self.axes) or " Remove it."
+                hint = suggestion(str(axis), self.axes) or f" The axes are {list(self.axes)}."
                 raise BrokenContext(f"A workload names {axis!r}, which no input has.{hint}")
             if type(size) is not int or size < 1:
                 raise BrokenContext(f"The size of {axis} must be a positive integer, not {size!r}.")
         if missing := [axis for axis in self.axes if axis not in sizes]:
             raise BrokenContext(f"The workload {dict(sizes)} needs a size for {missing[0]!r}.")
+        for name, tensor in self.inputs.items():
+            try:
+                tensor.shape(sizes)
+            except ValueError as error:
+                raise BrokenContext(f"In {name}, {error}. Choose another size.") from None
         return {axis: sizes[axis] for axis in self.axes}
 
 
@@ -141,7 +180,12 @@ def _in_parameter_order(
 
 
 def _named_axes(inputs: Mapping[str, Tensor]) -> tuple[str, ...]:
-    axes = [axis for tensor in inputs.values() for axis in tensor.axes if isinstance(axis, str)]
+    named = [axis for tensor in inputs.values() for axis in tensor.axes if isinstance(axis, str)]
+    axes = [axis for axis in named if scaling(axis)[0] == axis]
+    for axis in named:
+        if (name := scaling(axis)[0]) not in axes:
+            hint = suggestion(name, axes) or " Some input must have that axis whole."
+            raise BrokenContext(f"{axis!r} depends on {name!r}, which is no axis.{hint}")
     for name, tensor in inputs.items():
         if isinstance(tensor.values, Integers):
             for bound in (tensor.values.low, tensor.values.high):

@@ -14,20 +14,15 @@ from warpsmith.context.problem import held_tensors
 from warpsmith.context.source import ContextSource, Problem, context_from
 from warpsmith.context.tensor import dtype_name
 from warpsmith.context.text import failing_line, summary
+from warpsmith.context.variant import Variant
 from warpsmith.errors import BadInput, BrokenContext
 from warpsmith.template import render
 
-DTYPES = {
-    **dict.fromkeys(("float32", "fp32"), torch.float32),
-    **dict.fromkeys(("float16", "fp16"), torch.float16),
-    **dict.fromkeys(("bfloat16", "bf16"), torch.bfloat16),
-}
 
-
-def read_problem(path: Path, text: str, asked: str | None) -> ContextSource:
-    if asked is not None and asked not in DTYPES:
-        raise BadInput(f"--dtype must be one of {', '.join(DTYPES)}, not {asked!r}.")
-    dtype = DTYPES[asked] if asked else None
+def read_problem(path: Path, text: str, variant: Variant) -> ContextSource:
+    if variant.workloads or variant.batch_invariant:
+        raise BadInput(f"{path} is a KernelBench problem, which names no axes. Edit its sizes.")
+    dtype = vars(torch)[variant.dtype] if variant.dtype else None
     try:
         with redirect_stdout(sys.stderr):
             model, sample, on_meta = _look_at(load_module(text, str(path)))

@@ -3,15 +3,17 @@
 from collections.abc import Sequence
 from typing import Any, Literal
 
-Layout = Literal["contiguous", "sliced", "transposed", "channels_last", "broadcast"]
+Layout = Literal["contiguous", "sliced", "split_heads", "transposed", "channels_last", "broadcast"]
 
 LEAST_AXES: dict[Layout, int] = {
     "contiguous": 0,
     "sliced": 1,
+    "split_heads": 4,
     "transposed": 2,
     "channels_last": 3,
     "broadcast": 1,
 }
+SLICES = ("sliced", "split_heads")  # the layouts that have gaps, and may start anywhere
 OFFSET_LIMIT = 1 << 31  # nothing is verified where 32-bit offsets first go wrong
 RAGGED_GAP = 3  # elements; odd, so that no row keeps the alignment of the one before
 
@@ -21,6 +23,11 @@ def placement(layout: Layout, shape: Sequence[int], ragged: bool) -> tuple[list[
 
     A slice is half of a merged tensor, or if it is `ragged`, has a gap on every axis.
     """
+    if layout == "split_heads":
+        strides, offset = placement("sliced", _tokens_first(shape), ragged)
+        if not ragged:  # the gap follows each token, and not each sequence
+            strides[1] *= 2
+        return _tokens_first(strides), offset
     order = list(range(len(shape)))  # from the outermost axis in memory to the innermost
     if layout == "transposed":
         order[-2:] = order[-1], order[-2]
@@ -43,12 +50,19 @@ def span(shape: Sequence[int], strides: Sequence[int]) -> int:
 
 
 def has_layout(layout: Layout, shape: Sequence[int], strides: Sequence[int]) -> bool:
+    if layout == "split_heads":
+        return has_layout("sliced", _tokens_first(shape), _tokens_first(strides))
     if layout != "sliced":
         return list(strides) == placement(layout, shape, ragged=False)[0]
     if span(shape, strides) >= OFFSET_LIMIT:
         return False
     inner = zip(strides, strides[1:], shape[1:], strict=False)
     return strides[-1] == 1 and all(outer >= stride * size for outer, stride, size in inner)
+
+
+def _tokens_first(numbers: Sequence[int]) -> list[int]:
+    batch, heads, tokens, *rest = numbers
+    return [batch, tokens, heads, *rest]
 
 
 def conformed(result: Any, contiguous: Sequence[bool]) -> Any:

@@ -8,6 +8,7 @@ from torch import nn
 
 from warpsmith.context.context import Context
 from warpsmith.context.module import load_module
+from warpsmith.context.seeding import seeded_on
 from warpsmith.context.source import Problem
 from warpsmith.context.weights import Tame, construct, find_twins
 
@@ -54,8 +55,7 @@ class ProblemContext(Context):
 
     def made_inputs(self, device: torch.device, seed: int) -> dict[str, torch.Tensor]:
         # Made on the device, because the largest problems take a minute on a CPU.
-        with torch.random.fork_rng(devices=[device] * (device.type == "cuda")), device:
-            torch.manual_seed(seed)
+        with seeded_on(device, seed):
             tensors = [x for x in self._sample() if isinstance(x, torch.Tensor)]
         fresh = [name for name, tensor in self.inputs.items() if not tensor.constant]
         return dict(zip(fresh, tensors, strict=True))

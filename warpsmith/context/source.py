@@ -5,9 +5,11 @@ import hashlib
 import inspect
 import re
 import sys
+from collections.abc import Callable
 from contextlib import redirect_stdout
 from functools import lru_cache
 from pathlib import Path
+from typing import Any
 
 from warpsmith.context.context import Context
 from warpsmith.context.layout import Layout
@@ -15,6 +17,7 @@ from warpsmith.context.module import load_module
 from warpsmith.context.reference import reference_source
 from warpsmith.context.tensor import dtype_name
 from warpsmith.context.text import failing_line, summary
+from warpsmith.context.variant import Variant
 from warpsmith.errors import BrokenContext
 from warpsmith.value import Value
 
@@ -28,6 +31,7 @@ class Input(Value, frozen=True):
     valid_value: int | float | str
     mutated: bool
     layouts: tuple[Layout, ...]
+    indexes: str | None = None
 
 
 class Problem(Value, frozen=True):
@@ -53,35 +57,39 @@ class ContextSource(Value, frozen=True):
     has_options: bool
     """Whether the reference has further parameters, with defaults."""
     problem: Problem | None = None
+    variant: Variant = Variant()
+    batch_invariant: str | None = None
 
     def load(self) -> Context:
-        return _run(self.text, self.filename)
+        return _varied(self.text, self.filename, self.variant)
 
 
-def context_from(text: str, path: Path, problem: Problem | None = None) -> ContextSource:
-    context = _run(text, str(path))
+def context_from(
+    text: str, path: Path, problem: Problem | None = None, variant: Variant | None = None
+) -> ContextSource:
+    variant = variant or Variant()
+    written, context = _run(text, str(path)), _varied(text, str(path), variant)
     name = path.stem if context.name is None else context.name
     if not (isinstance(name, str) and _NAME.fullmatch(name)):
         raise BrokenContext(
             f"{path}: {name!r} cannot name an exported file. "
             'Give the context a name="..." of letters, digits and underscores.'
         )
-    function = context.reference.__name__
-    names = inspect.unwrap(context.reference).__globals__
-    if names.get("__file__") != str(path) or names.get(function) is not context.reference:
-        raise BrokenContext(f"{path}: define the reference with a def at the top of this file.")
-    try:
-        reference = reference_source(text, function)
-    except BrokenContext as error:
-        raise BrokenContext(f"{path}: {error}") from error
-    meaning = f"{ast.unparse(ast.parse(reference))}\n{context.inputs}\n{context.constraints}"
+    # Another meaning needs releases of its own.
+    name += f"_{variant.dtype}" if context.inputs != written.inputs else ""
+    name += "_batch_invariant" if context.constraints != written.constraints else ""
+    reference = _source_of(context.reference, "the reference", text, path)
+    meaning = f"{normalized(reference)}\n{context.inputs}\n{context.constraints}"
+    for role, function in vars(context.harness).items():
+        if function and role != "cost":  # which changes no verdict
+            meaning += normalized(_source_of(function, role, text, path))
     return ContextSource(
         name=name,
         fingerprint=hashlib.sha256(meaning.encode()).hexdigest()[:16],
         filename=str(path),
         text=text,
         reference=reference,
-        function=function,
+        function=context.reference.__name__,
         inputs=tuple(
             Input(
                 name=name,
@@ -90,15 +98,39 @@ def context_from(text: str, path: Path, problem: Problem | None = None) -> Conte
                 valid_value=tensor.valid_value,
                 mutated=name in context.constraints.mutates,
                 layouts=tensor.layouts,
+                indexes=tensor.indexes,
             )
             for name, tensor in context.inputs.items()
         ),
         has_options=len(inspect.signature(context.reference).parameters) > len(context.inputs),
         problem=problem,
+        variant=variant,
+        batch_invariant=context.constraints.batch_invariant,
     )
 
 
-@lru_cache(maxsize=32)
+def normalized(source: str) -> str:
+    """Without comments and layout."""
+    return ast.unparse(ast.parse(source))
+
+
+def _source_of(function: Callable[..., Any], role: str, text: str, path: Path) -> str:
+    names = inspect.unwrap(function).__globals__
+    if names.get("__file__") != str(path) or names.get(function.__name__) is not function:
+        raise BrokenContext(f"{path}: define {role} with a def at the top of this file.")
+    try:
+        return reference_source(text, function.__name__)
+    except BrokenContext as error:
+        raise BrokenContext(f"{path}: {error}") from error
+
+
+@lru_cache(maxsize=64)
+def _varied(text: str, filename: str, variant: Variant) -> Context:
+    context = _run(text, filename)
+    return context if variant == Variant() else variant.apply(context)
+
+
+@lru_cache(maxsize=64)
 def _run(text: str, filename: str) -> Context:
     try:
         with redirect_stdout(sys.stderr):  # standard output may be promised to --json

@@ -2,22 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from warpsmith.context.axes import Axis, Sizes, size_of
 from warpsmith.context.layout import LEAST_AXES, Layout
 from warpsmith.errors import BrokenContext
 
 if TYPE_CHECKING:
     import torch
-
-Axis = str | int
-Sizes = Mapping[str, int]
-
-
-def size_of(axis: Axis, sizes: Sizes) -> int:
-    return sizes[axis] if isinstance(axis, str) else axis
 
 
 def dtype_name(dtype: torch.dtype) -> str:
@@ -128,6 +121,19 @@ class Tensor:
     def valid_value(self) -> float | str:
         """One value that it may hold, or the axis whose size is one."""
         return self.values.mean if isinstance(self.values, Normal) else self.values.low
+
+    @property
+    def indexes(self) -> str | None:
+        """The axis in which its values are positions, if there is one."""
+        if isinstance(self.values, Integers) and self.values.low == 0:
+            return self.values.high if isinstance(self.values.high, str) else None
+        return None
+
+    def to(self, dtype: torch.dtype) -> Tensor:
+        fields = {
+            name: getattr(self, name) for name in ("values", "special", "constant", "layouts")
+        }
+        return Tensor(*self.axes, dtype=dtype, **fields)
 
     def shape(self, sizes: Sizes) -> tuple[int, ...]:
         return tuple(size_of(axis, sizes) for axis in self.axes)

@@ -1,7 +1,7 @@
 """Runs a reference on copies of its inputs."""
 
-from collections.abc import Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,6 +10,7 @@ import torch
 from warpsmith.context.context import Context
 from warpsmith.context.layout import Layout
 from warpsmith.context.text import summary
+from warpsmith.errors import InvalidTask
 from warpsmith.evaluators.memory import is_out_of_memory, same_bits
 from warpsmith.evaluators.outputs import shares_memory
 from warpsmith.evaluators.placing import placed
@@ -17,6 +18,27 @@ from warpsmith.evaluators.placing import placed
 
 class Unusable(Exception):
     """The reference itself has no sound answer for these inputs."""
+
+
+@contextmanager
+def blaming(part: str) -> Iterator[None]:
+    """Around a context's own code: that part of its harness, or else the reference."""
+    try:
+        yield
+    except Exception as error:
+        if is_out_of_memory(error):
+            raise
+        raise Unusable(f"{f'its {part}' if part else 'it'} raises {summary(error)}") from error
+
+
+@contextmanager
+def required(part: str) -> Iterator[None]:
+    """Around a part of the harness that must work for all inputs that have an answer."""
+    try:
+        with blaming(part):
+            yield
+    except Unusable as error:
+        raise InvalidTask(f"The context's harness is broken: {error}.") from error
 
 
 @dataclass(frozen=True)
@@ -42,15 +64,13 @@ def answer(
 
 @torch.no_grad()
 def answer_in_place(
-    context: Context, copies: Sequence[torch.Tensor], mode: AbstractContextManager[Any]
+    context: Context,
+    copies: Sequence[torch.Tensor],
+    mode: AbstractContextManager[Any],
+    truth: Callable[..., Any] | None = None,
 ) -> Answer:
-    try:
-        with mode:
-            result = context.reference(*copies)
-    except Exception as error:
-        if is_out_of_memory(error):
-            raise
-        raise Unusable(f"it raises {summary(error)}") from error
+    with blaming("truth" if truth else ""), mode:
+        result = (truth or context.reference)(*copies)
     outputs = [] if result is None and context.mutated else as_tensors(result)
     tensors = outputs + [copies[position] for position in context.mutated]
     return Answer(

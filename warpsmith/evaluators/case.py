@@ -6,10 +6,11 @@ from functools import partial
 
 import torch
 
+from warpsmith.context.axes import Sizes
 from warpsmith.context.constraints import Objective
 from warpsmith.context.context import Context, label
 from warpsmith.context.layout import Layout
-from warpsmith.context.tensor import Sizes, dtype_name
+from warpsmith.context.tensor import dtype_name
 from warpsmith.evaluators.answer import Unusable, answer
 from warpsmith.evaluators.binding import Binding, Slot, Variation
 from warpsmith.evaluators.evaluation import during
@@ -111,7 +112,7 @@ def draw_case(
     try:
         constants = like.constants(context) if like else seed
         inputs = draw_inputs(context, sizes, family, generator, constants)
-    except RuntimeError as error:
+    except (RuntimeError, ValueError) as error:
         if is_out_of_memory(error):
             raise
         raise Unusable(f"its inputs cannot be drawn as declared ({error})") from error

@@ -11,6 +11,7 @@ from warpsmith.evaluators.memory import same_bits
 
 REPEATS = 5
 SMALL_BATCHES = (1, 2, 7, 33)
+NOT_INVARIANT = "must be batch invariant"
 
 
 def enforce(exam: Exam, contender: Contender) -> None:
@@ -19,9 +20,9 @@ def enforce(exam: Exam, contender: Contender) -> None:
         if constraints.deterministic:
             _deterministic(case, contender)
         if constraints.batch_invariant:
-            _batch_invariant(exam, case, contender, constraints.batch_invariant)
+            check_invariance(exam, case, contender, constraints.batch_invariant)
         if constraints.cuda_graph and case.inputs[0].is_cuda:
-            contender.session.verify_graph(case, exam.redraw(case), contender.config)
+            contender.session.verify_graph(case, exam.unlike(case), contender.config)
         watched = (constraints.peak_memory, constraints.languages, constraints.own_share or None)
         if any(each is not None for each in watched):
             _conduct(exam, case, contender)
@@ -44,7 +45,7 @@ def _deterministic(case: Case, contender: Contender) -> None:
             raise _broken(case, "two calls gave different bits, and it must be deterministic")
 
 
-def _batch_invariant(exam: Exam, case: Case, contender: Contender, axis: str) -> None:
+def check_invariance(exam: Exam, case: Case, contender: Contender, axis: str) -> None:
     whole, size = _outputs(case, contender), case.sizes[axis]
     for count in sorted({n for n in (*SMALL_BATCHES, size // 2, size - 1) if 0 < n < size}):
         start = size - count  # the last rows, so that each also moves to another place
@@ -67,8 +68,7 @@ def _batch_invariant(exam: Exam, case: Case, contender: Contender, axis: str) ->
             if len(along) == 1 and not same_bits(all_rows.narrow(along[0], start, count), rows):
                 raise _broken(
                     case,
-                    f"the same rows gave other bits at {axis}={count}, "
-                    "and it must be batch invariant",
+                    f"the same rows gave other bits at {axis}={count}, and it {NOT_INVARIANT}",
                 )
 
 

@@ -10,6 +10,7 @@ from functools import partial
 import torch
 
 from warpsmith.errors import InfraError, InvalidTask
+from warpsmith.evaluators.constraints import check_invariance
 from warpsmith.evaluators.contender import Contender
 from warpsmith.evaluators.device import Device, DeviceType
 from warpsmith.evaluators.evaluation import (
@@ -88,6 +89,9 @@ class Evaluator:
 
         def judge(exam: Exam, contender: Contender) -> Passed:
             error = contender.verify(exam.workloads)
+            if axis := exam.context.constraints.batch_invariant:
+                for case in exam.workloads:
+                    check_invariance(exam, case, contender, axis)
             return self._timed(exam, contender, Passed("It is right on the workloads", error))
 
         return self._evaluate("tune", task, entry, builds, judge)
@@ -132,14 +136,14 @@ class Evaluator:
         def duel(exam: Exam, finalist: Contender) -> Passed:
             self._sanitizer.get_ready()
             error = max(finalist.verify(exam.probes()), finalist.verify(exam.workloads))
+            error = max(error, *(finalist.verify(exam.at_full_size(n)) for n in workloads))
             scrutinize(exam, finalist)
             with finalist.session.frozen():
                 self._rivals.take_artifacts(exam, artifacts)
             leads = [self._lead(exam, index, finalist, own.get(index)) for index in workloads]
             reason = RIGHT.format(exam.case_count)
-            if any(lead.wins for lead in leads) and {"triton", "cuda"} & {
-                *finalist.session.languages()
-            }:
+            may_ship = any(_may_ship(exam, lead) for lead in leads)
+            if may_ship and {"triton", "cuda"} & {*finalist.session.languages()}:
                 reason += self._sanitized(exam, finalist)
             if find_ranges:
                 leads = [self._ranged(exam, lead, entry, own.get(lead.workload)) for lead in leads]
@@ -282,7 +286,7 @@ class Evaluator:
         return ", and compute-sanitizer found nothing"
 
     def _ranged(self, exam: Exam, lead: Lead, entry: Entry, own: Entry | None) -> Lead:
-        if not lead.wins:
+        if not _may_ship(exam, lead):
             return lead
         sizes = exam.workloads[lead.workload].sizes
         fallback = self._rivals.eager(exam)
@@ -296,6 +300,10 @@ class Evaluator:
             self._seat.vacate()  # a size beyond its means is no fault, but ends its range
             ranges = only(sizes)
         return lead.model_copy(update={"ranges": ranges})
+
+
+def _may_ship(exam: Exam, lead: Lead) -> bool:
+    return lead.wins or bool(exam.context.constraints.batch_invariant)
 
 
 def _entry_of(contender: Contender) -> Entry:

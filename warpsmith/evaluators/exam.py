@@ -1,22 +1,29 @@
 """The cases of one task. They are drawn from a secret seed and never leave the judge."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
 import torch
 
+from warpsmith.context.axes import Sizes
 from warpsmith.context.context import label
-from warpsmith.context.tensor import Sizes
 from warpsmith.errors import InvalidTask
 from warpsmith.evaluators.answer import Unusable, answer
 from warpsmith.evaluators.case import Case, draw_case, solve
 from warpsmith.evaluators.device import Device
 from warpsmith.evaluators.evaluation import Failure, Task
-from warpsmith.evaluators.inputs import SPECIAL, TYPICAL, draw_inputs, families, secret_generator
+from warpsmith.evaluators.inputs import (
+    SPECIAL,
+    TYPICAL,
+    UNUSUAL,
+    draw_inputs,
+    families,
+    secret_generator,
+)
 from warpsmith.evaluators.lookout import Lookout
 from warpsmith.evaluators.memory import fit_in_spare_memory, is_out_of_memory
-from warpsmith.evaluators.probes import Probe, plan_probes
+from warpsmith.evaluators.probes import Probe, full_size_probes, plan_probes
 from warpsmith.evaluators.sizes import PROBE_ELEMENTS, elements
 
 KEPT_ELEMENTS = 4 * PROBE_ELEMENTS  # larger probes are kept only while there is room
@@ -56,6 +63,13 @@ class Exam:
         wanted = (n for n, probe in enumerate(self._plan) if only in (None, probe.family))
         return filter(None, map(self._probe, wanted))
 
+    def at_full_size(self, workload: int) -> Iterator[Case]:
+        """Drawn anew each time. Its slices are aligned, as those of a merged tensor are."""
+        for probe in full_size_probes(self.context, self.workloads[workload].sizes):
+            is_new = probe.family == TYPICAL or probe not in self._plan
+            if is_new and (case := self._drawn_if_usable(probe, self.workloads)):
+                yield replace(case, ragged=False)
+
     def draw_ahead(self) -> None:
         """As many of the probes as will be kept."""
         for number in range(len(self._plan)) if self._may_hoard else ():
@@ -66,7 +80,7 @@ class Exam:
     def typical_cases(self) -> Iterator[Case]:
         """One for each size and layout."""
         layouts = {layout for tensor in self.context.inputs.values() for layout in tensor.layouts}
-        if self.context.axes or layouts != {"contiguous"}:
+        if self.context.free or layouts != {"contiguous"}:
             yield from self.probes(only=TYPICAL)
         yield from self.workloads
 
@@ -95,17 +109,23 @@ class Exam:
         except Unusable:
             return like
 
+    def unlike(self, case: Case) -> Case:
+        """Of the same sizes. A harness may give all typical draws one structure, as of lengths."""
+        probe = Probe(case.sizes, UNUSUAL, case.layouts)
+        other = self._drawn_if_usable(probe, [case]) if self.context.harness.make_inputs else None
+        return other or self.redraw(case)
+
     def _accepts(self, sizes: Sizes) -> bool:
         try:
             answer(self.context, draw_inputs(self.context, sizes, TYPICAL, self._generator, 0))
-        except (Unusable, RuntimeError):
+        except (Unusable, RuntimeError, ValueError):
             return False
         return True
 
     def _probe(self, number: int) -> Case | None:
         if number in self._kept or number in self._hoarded:
             return self._hoarded.get(number) or self._kept[number]
-        case = self._drawn_if_usable(self._plan[number], self.workloads[0])
+        case = self._drawn_if_usable(self._plan[number], self.workloads)
         if case is None or case.elements <= KEPT_ELEMENTS:
             self._kept[number] = case
         elif self._may_hoard and fit_in_spare_memory(
@@ -114,9 +134,8 @@ class Exam:
             self._hoarded[number] = case
         return case
 
-    def _drawn_if_usable(self, probe: Probe, typical: Case) -> Case | None:
-        # A problem makes its weights on the CPU, slowly, and the same way in every family.
-        like = typical if self.context.makes_inputs and probe.family != TYPICAL else None
+    def _drawn_if_usable(self, probe: Probe, typical: Sequence[Case]) -> Case | None:
+        like = next((case for case in typical if self._may_share_constants(probe, case)), None)
         with suppress(Unusable):  # where the reference has no answer, none is asked for
             usual = () if probe.family == TYPICAL else self._usual_sizes
             case = draw_case(
@@ -124,6 +143,16 @@ class Exam:
             )
             return replace(case, ragged=True)
         return None
+
+    def _may_share_constants(self, probe: Probe, case: Case) -> bool:
+        """A problem makes its weights slowly, and a model's would soon fill the device."""
+        shapes = {name: x.shape for name, x in case.constants(self.context).items()}
+        is_costly = sum(shape.numel() for shape in shapes.values()) > KEPT_ELEMENTS
+        return (
+            probe.family != TYPICAL
+            and (is_costly or self.context.makes_inputs)
+            and all(self.context.inputs[name].shape(probe.sizes) == s for name, s in shapes.items())
+        )
 
     def _admitted(self, sizes: Sizes) -> Case:
         name = self.task.context.name
@@ -173,7 +202,7 @@ class Exam:
         for family in families(self.context, _vanishes(typical))[1:]:
             if lazy:
                 probe = Probe(typical.sizes, family, typical.layouts)
-                lazy = still_passing(self._drawn_if_usable(probe, typical))
+                lazy = still_passing(self._drawn_if_usable(probe, [typical]))
         return next(iter(lazy), None)
 
 

@@ -42,7 +42,7 @@ class Leeway:
     usual_size: float = 0.0
     """Of this output on typical inputs."""
     forgive: Callable[[torch.Tensor], torch.Tensor] | None = None
-    """Replaces the whole numbers that are as right as the reference's with the reference's."""
+    """Takes out of an output the choices that are as right as the truth's."""
 
 
 def summing_error(inputs: Sequence[torch.Tensor], epsilon: float) -> float:
@@ -71,6 +71,8 @@ class Expected:
         if not self.dtype.is_floating_point:
             self.truth = reference.contiguous()
             return
+        if self._forgive:
+            reference, *nudged = map(self._forgive, (reference, *nudged))
         kind = torch.finfo(self.dtype)
         arithmetic = min(kind.eps, FP32_EPSILON)
         # Flushing fp32 subnormals to zero is what fast exponentials do.

@@ -10,7 +10,7 @@ from warpsmith.context.constraints import EPSILON
 from warpsmith.context.context import Context
 from warpsmith.context.tensor import Integers, Tensor
 from warpsmith.evaluators import rounding
-from warpsmith.evaluators.answer import Unusable, answer
+from warpsmith.evaluators.answer import Unusable, answer, required
 from warpsmith.evaluators.expected import FEW, FP32_EPSILON, Expected, Leeway, summing_error
 from warpsmith.evaluators.inputs import secret_seed
 from warpsmith.evaluators.memory import chunks, same_bits
@@ -46,7 +46,11 @@ def expect(
 
     forgive: list[Forgive | None] = [None] * len(outputs)
     truths = truth.outputs()
-    if not all(y.is_floating_point() for y in outputs):
+    if context.harness.nearest:
+        if len(outputs) > 1 or not outputs[0].is_floating_point():
+            raise Unusable("a harness can have `nearest` only for one floating-point output")
+        forgive = [partial(_recentred, context.harness.nearest, inputs, truths[0])]
+    elif not all(y.is_floating_point() for y in outputs):
         forgive = _for_integers(context, inputs, outputs, truths, nudged)
     leeways = [
         Leeway(allowed, constraints.tolerance, size, each)
@@ -64,6 +68,19 @@ def expect(
     if is_touchy and sum(x.numel() for x in (*inputs, *outputs)) <= QUICK_ELEMENTS:
         return expected(TOUCHY_DRAWS)
     return found
+
+
+def _recentred(
+    nearest: Callable[..., torch.Tensor],
+    inputs: list[torch.Tensor],
+    truth: torch.Tensor,
+    output: torch.Tensor,
+) -> torch.Tensor:
+    """As far from the truth as the output is from the right answer that is nearest to it."""
+    wide = [x.double() if x.is_floating_point() else x for x in (output, *inputs)]
+    with required("nearest"):
+        right = nearest(*wide)
+        return wide[0].where(right == truth, wide[0] - right + truth)
 
 
 def _nudge(key: int, size: float, special: Sequence[float], x: torch.Tensor) -> None:

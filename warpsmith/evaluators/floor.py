@@ -7,6 +7,7 @@ import torch
 
 from warpsmith.context.constraints import Precision
 from warpsmith.context.context import Context
+from warpsmith.evaluators.answer import required
 from warpsmith.evaluators.case import Case
 from warpsmith.evaluators.device import Device
 from warpsmith.evaluators.operations import count_operations
@@ -17,6 +18,7 @@ from warpsmith.evaluators.survey import Demand, Rates
 STREAM_BYTES = {"cpu": 128 << 20, "cuda": 1 << 30}
 PRODUCT_SIDE = {"cpu": 512, "cuda": 4096}
 CALLS = 5
+FP8_GAIN = 2  # over the measured rate of bf16, on every GPU that multiplies fp8
 # Of the parts of fp32 values: high by high in 16 bits, and two more in fp8, at half price.
 SPLIT_PRODUCTS = 2
 
@@ -43,11 +45,16 @@ class Floor:
     def demand(self, context: Context, case: Case) -> Demand:
         """Every input read once and every output written once, and the products alone."""
         moved = sum(x.nbytes for x in case.inputs)
-        moved += sum(each.shape.numel() * each.dtype.itemsize for each in case.expected)
         operations = count_operations(context, case.inputs)
+        if context.harness.cost:
+            with required("cost"):
+                moved, count = map(int, context.harness.cost(*case.inputs))
+            operations = {next(iter(operations), "product"): count} if count else {}
+        moved += sum(each.shape.numel() * each.dtype.itemsize for each in case.expected)
         rates = self.rates(context, bool(operations))
         halves = any(x.is_floating_point() and x.dtype.itemsize <= 2 for x in case.inputs)
         precision = "bfloat16" if halves else context.constraints.precision
+        has_fp8 = any(x.is_cuda and x.is_floating_point() and x.itemsize == 1 for x in case.inputs)
         return Demand(
             bytes=moved,
             operations=operations,
@@ -55,7 +62,8 @@ class Floor:
             arithmetic=sum(
                 count / best_rate(rates.operations_per_microsecond, kind, precision)
                 for kind, count in operations.items()
-            ),
+            )
+            / (FP8_GAIN if has_fp8 else 1),
             launch=rates.launch,
         )
 

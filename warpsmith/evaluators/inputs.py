@@ -6,13 +6,17 @@ from collections.abc import Callable
 
 import torch
 
+from warpsmith.context.axes import Sizes
 from warpsmith.context.context import Context
-from warpsmith.context.tensor import Normal, Sizes, Tensor
+from warpsmith.context.seeding import seeded_on
+from warpsmith.context.tensor import Normal, Tensor
+from warpsmith.evaluators.answer import blaming
 from warpsmith.evaluators.binding import Variation
 from warpsmith.evaluators.memory import chunks
 
 TYPICAL = "typical"
 SPECIAL = "special"
+UNUSUAL = "unusual"  # typical values, but for those that a harness makes
 
 
 def _uneven(x: torch.Tensor, generator: torch.Generator) -> torch.Tensor:
@@ -79,13 +83,29 @@ def draw_inputs(
     if isinstance(constants, int):
         constants = context.made_constants(constants)
     made = context.made_inputs(generator.device, secret_seed())
+    given = {**_harnessed(context, sizes, family, generator.device), **constants}
     inputs = []
     for name, tensor in context.inputs.items():
-        x = constants.get(name)
+        x = given.get(name)
         if x is None:
             x = _draw(tensor, sizes, family, generator, made.pop(name, None))
         inputs.append(x.to(generator.device, tensor.dtype).contiguous())
     return inputs
+
+
+def _harnessed(
+    context: Context, sizes: Sizes, family: str, device: torch.device
+) -> dict[str, torch.Tensor]:
+    if not context.harness.make_inputs:
+        return {}
+    with seeded_on(device, secret_seed()), blaming("make_inputs"):
+        made = dict(context.harness.make_inputs(dict(sizes), family == TYPICAL))
+        for name, x in made.items():
+            if name not in context.inputs:
+                raise ValueError(f"{name!r} is no input")
+            if x.shape != (shape := context.inputs[name].shape(sizes)):
+                raise ValueError(f"{name} is {list(x.shape)}, and must be {list(shape)}")
+    return made
 
 
 def _draw(
@@ -116,8 +136,11 @@ def _is_continuous(x: torch.Tensor) -> bool:
 
 def variation_of(context: Context, tensor: Tensor, x: torch.Tensor) -> Variation:
     """One that keeps what a reference may rely on in the inputs that a problem makes."""
-    if tensor.constant or not context.makes_inputs:
-        return "none" if tensor.constant else "rotated"
+    # What a harness makes has a structure, as a page table does. Real numbers seldom have one.
+    if tensor.constant or (context.harness.make_inputs and not x.is_floating_point()):
+        return "none"
+    if not context.makes_inputs:
+        return "rotated"
     if x.is_floating_point() and _is_probabilities(x):
         return "rotated by rows"
     nonzero = sum(int(part.count_nonzero()) for part in chunks(x))

@@ -32,6 +32,25 @@ class AbsentGpu:
         return torch.device("cpu")
 
 
+def mend_interpreter() -> None:
+    def patch_tensor(tensor: Any, patches: Any) -> None:
+        patch_as_usual(tensor, patches)
+        # Triton 3.6 calls int() on an array here, which NumPy 2.4 refuses.
+        patches.set_attr(tensor, "__index__", lambda scalar: int(scalar.handle.data.item()))
+
+    def convert(data: Any, source: Any, target: Any, rounding: Any) -> Any:
+        """Triton's own does not round to the nearest even value, or saturate, as a GPU does."""
+        if (source, target) != (triton.language.float32, triton.language.float8e4nv):
+            return convert_as_usual(data, source, target, rounding)
+        most = torch.finfo(torch.float8_e4m3fn).max
+        return (
+            torch.tensor(data).clamp(-most, most).to(torch.float8_e4m3fn).view(torch.uint8).numpy()
+        )
+
+    patch_as_usual, convert_as_usual = interpreter._patch_lang_tensor, interpreter._convert_float
+    interpreter._patch_lang_tensor, interpreter._convert_float = patch_tensor, convert
+
+
 class Interpreter:
     """Takes over every Triton kernel in this process.
 
@@ -60,13 +79,7 @@ class Interpreter:
             finally:
                 patches.restore()
 
-        def patch_tensor(tensor: Any, patches: Any) -> None:
-            patch_as_usual(tensor, patches)
-            # Triton 3.6 calls int() on an array here, which NumPy 2.4 refuses.
-            patches.set_attr(tensor, "__index__", lambda scalar: int(scalar.handle.data.item()))
-
-        patch_as_usual = interpreter._patch_lang_tensor
-        interpreter._patch_lang_tensor = patch_tensor
+        mend_interpreter()
         JITFunction.run = run
         JITFunction.__call__ = call
         Autotuner._bench = lambda *args, **kwargs: [0.0] * 3  # so the first configuration is taken

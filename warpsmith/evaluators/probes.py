@@ -3,11 +3,13 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from warpsmith.context.context import Context, Workload
+from warpsmith.context.axes import Sizes
+from warpsmith.context.context import Context, Workload, label
 from warpsmith.context.layout import Layout
-from warpsmith.context.tensor import Sizes
-from warpsmith.evaluators.inputs import TYPICAL, families
+from warpsmith.evaluators.inputs import SPECIAL, TYPICAL, families
 from warpsmith.evaluators.sizes import awkward_sizes, fitting, shrunk
+
+_MOST_TELLING = ("large", "uneven", SPECIAL)
 
 
 @dataclass(frozen=True)
@@ -29,21 +31,42 @@ def plan_probes(
     `accepts` says whether the reference runs at some sizes. Its outputs are up to `growth` times as
     large as its inputs.
     """
-    largest = {axis: max(each.sizes[axis] for each in workloads) for axis in context.axes}
-    small, *awkward = awkward_sizes(context, largest)
-    # A kernel may take another path at the workloads' own sizes, so those get everything too.
-    near = [shrunk(context, workload.sizes, growth=growth) for workload in workloads]
-    if context.axes and not accepts(small):
-        fit = fitting(workloads[0].sizes, accepts)
-        small, awkward, near = fit(small), [*map(fit, awkward)], [*map(fit, near)]
-    if context.axes:
-        near = [each if accepts(each) else w.sizes for each, w in zip(near, workloads, strict=True)]
+    models: dict[str, list[Sizes]] = {}
+    for workload in workloads:
+        models.setdefault(label(context.fixed_in(workload.sizes)), []).append(workload.sizes)
     every, timed = families(context, vanishes), context.timed_layouts
-    probes = [Probe(small, family, timed) for family in every]
-    probes += [Probe(sizes, family, timed) for sizes in awkward for family in every[:2]]
-    probes += [Probe(sizes, family, timed) for sizes in near for family in every]
-    probes += [Probe(sizes, TYPICAL, each) for sizes in (small, *near) for each in _mixes(context)]
+    probes = []
+    for of_one_model in models.values():
+        small, awkward, near = _sizes_around(context, of_one_model, accepts, growth)
+        probes += [Probe(small, family, timed) for family in every]
+        probes += [Probe(sizes, family, timed) for sizes in awkward for family in every[:2]]
+        probes += [Probe(sizes, family, timed) for sizes in near for family in every]
+        probes += [Probe(s, TYPICAL, each) for s in (small, *near) for each in _mixes(context)]
     return [probe for index, probe in enumerate(probes) if probe not in probes[:index]]
+
+
+def full_size_probes(context: Context, sizes: Sizes) -> list[Probe]:
+    """The most telling few, for a finalist. A kernel may take a path of its own at a large size."""
+    timed = context.timed_layouts
+    probes = [Probe(sizes, each, timed) for each in families(context) if each in _MOST_TELLING]
+    if (short := {**sizes, **{a: max(1, sizes[a] - 1) for a in context.free}}) != sizes:
+        probes.append(Probe(short, TYPICAL, timed))
+    return probes + [Probe(sizes, TYPICAL, each) for each in _mixes(context)[-1:] if each != timed]
+
+
+def _sizes_around(
+    context: Context, workloads: Sequence[Sizes], accepts: Callable[[Sizes], bool], growth: int
+) -> tuple[Sizes, list[Sizes], list[Sizes]]:
+    """Small ones, awkward ones, and the nearest to each workload that are quick to check."""
+    largest = {axis: max(each[axis] for each in workloads) for axis in context.axes}
+    small, *awkward = awkward_sizes(context, largest)
+    near = [shrunk(context, sizes, growth=growth) for sizes in workloads]
+    if context.free and not accepts(small):
+        fit = fitting(workloads[0], context.free, accepts)
+        small, awkward, near = fit(small), [*map(fit, awkward)], [*map(fit, near)]
+    if context.free:
+        near = [each if accepts(each) else w for each, w in zip(near, workloads, strict=True)]
+    return small, awkward, near
 
 
 def _mixes(context: Context) -> list[dict[str, Layout]]:

@@ -38,7 +38,7 @@ def main(channel: Channel) -> None:
     order = Order.model_validate(message["order"])
     with suppress(PermissionError):  # seccomp refuses it
         os.nice(10)  # the judge's processes come first
-    _stand_in_for(order.device)
+    stand_in_for(order.device)
     with suppress(Exception):
         program = Loader(order.device.capability).load(order.source, order.problem)
         configs = [*order.configs, *program.configs[1 : 1 + order.further]]
@@ -49,7 +49,7 @@ def main(channel: Channel) -> None:
     channel.receive()
 
 
-def _stand_in_for(device: Device) -> None:
+def stand_in_for(device: Device) -> None:
     """Answers what kernels commonly ask about their GPU, and makes a launch only compile."""
     assert device.capability is not None
     major, minor = device.capability

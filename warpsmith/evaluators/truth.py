@@ -1,6 +1,7 @@
 """Runs a reference in fp64, and where memory is short, on a few rows at a time."""
 
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from typing import Any
 
 import torch
@@ -115,6 +116,8 @@ class Truth:
         for n, layout in enumerate(self._context.timed_layouts.values()):
             if layout in ("transposed", "channels_last"):  # a reference's view() may rely on it
                 copies[n] = placed(copies[n], layout)
+        if truth := self._context.harness.truth:
+            return answer_in_place(self._context, copies, nullcontext(), truth).tensors
         mode = InFp64(bool(nudges) and convolves_in_tf32(self._inputs))
         return answer_in_place(self._context, copies, mode).tensors
 

@@ -5,7 +5,8 @@ from pathlib import Path
 
 from warpsmith.context.source import ContextSource, context_from
 from warpsmith.context.text import read_python
-from warpsmith.errors import BadInput, UnknownName, suggestion
+from warpsmith.context.variant import Variant
+from warpsmith.errors import UnknownName, suggestion
 from warpsmith.kernels.candidate import Candidate
 
 _FOLDER = Path(__file__).parent
@@ -17,7 +18,7 @@ def op_names() -> list[str]:
     return sorted(path.stem for path in (_FOLDER / "baselines").glob("[!_]*.py"))
 
 
-def read_target(target: str | Path, dtype: str | None = None) -> ContextSource:
+def read_target(target: str | Path, variant: Variant | None = None) -> ContextSource:
     """A built-in op by its name, or a context or KernelBench problem by its path."""
     target = str(target)
     path = _FOLDER / "baselines" / f"{target}.py" if target in op_names() else Path(target)
@@ -26,12 +27,8 @@ def read_target(target: str | Path, dtype: str | None = None) -> ContextSource:
         if _PROBLEM.search(text) and not _CONTEXT.search(text):
             from warpsmith.context.kernelbench import read_problem  # it needs torch
 
-            return read_problem(path, text, dtype)
-        if dtype:
-            raise BadInput(
-                f"--dtype is for KernelBench problems. {target} declares its own dtypes."
-            )
-        return context_from(text, path)
+            return read_problem(path, text, variant or Variant())
+        return context_from(text, path, variant=variant)
     raise UnknownName(
         f"There is no op named {target!r}.{suggestion(target, op_names())} "
         "`warpsmith ops` lists them, and a context file's name ends in .py."

@@ -76,6 +76,8 @@ class Parent:
             if self._settings["confine"]:
                 confine(**self._settings["confine"])
             self._main(Channel(socket.socket(fileno=connection), takes_files=True))
+        except ChannelClosed:
+            pass  # the judge hung up, and may still read this process's last output
         except BaseException:
             traceback.print_exc()
         finally:

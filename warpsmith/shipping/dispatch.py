@@ -12,7 +12,16 @@ from typing import Any, NamedTuple
 import torch
 from torch.autograd import forward_ad
 
-from warpsmith.context.layout import LEAST_AXES, Layout, conformed, has_layout, placement, span
+from warpsmith.context.axes import Sizes, is_whole, size_of, sizes_in
+from warpsmith.context.layout import (
+    LEAST_AXES,
+    SLICES,
+    Layout,
+    conformed,
+    has_layout,
+    placement,
+    span,
+)
 from warpsmith.context.module import load_module
 from warpsmith.kernels.toolchain import Toolchain, device_kind
 
@@ -28,6 +37,8 @@ class Declared(NamedTuple):
     valid_value: float | str
     mutated: bool
     layouts: tuple[Layout, ...]
+    indexes: str | None
+    """The axis whose size its values stay under. Those in one row may have to differ."""
 
 
 class Rule(NamedTuple):
@@ -48,10 +59,13 @@ class Dispatcher:
         rules: Sequence[Rule],
         sources: Mapping[str, str],
         headers: Mapping[str, str],
+        is_invariant: bool = False,
     ) -> None:
         self._reference = reference
+        self._fallback = _with_a_warning(reference) if is_invariant else reference
         self._inputs = inputs
         self._mutated = [position for position, each in enumerate(inputs) if each.mutated]
+        self._axes = [each.axes for each in inputs]
         self._layouts = [each.layouts for each in inputs]
         self._rules = list(rules)
         self._sources = sources
@@ -61,10 +75,10 @@ class Dispatcher:
 
     def __call__(self, *inputs: Any) -> Any:
         if _is_being_transformed() or not all(map(_is_plain, inputs, self._layouts)):
-            return self._reference(*inputs)
+            return self._fallback(*inputs)
         rule = self._choose(*[(x.shape, x.dtype, x.device) for x in inputs])
         if rule is None or any(_overlaps_another(inputs, n) for n in self._mutated):
-            return self._reference(*inputs)
+            return self._fallback(*inputs)
         try:
             return self._follow(rule, inputs)
         except torch.OutOfMemoryError:
@@ -85,18 +99,18 @@ class Dispatcher:
         for device in devices:
             for rule in self._rules:
                 if rule.device == device_kind(device) and rule.kernel != "eager":
-                    for sizes in _sizes_to_compile(rule):
+                    for sizes in filter(partial(is_whole, self._axes), _sizes_to_compile(rule)):
                         self._follow(rule, self._valid_inputs(sizes, device))
 
     def _valid_inputs(self, sizes: Mapping[str, int], device: torch.device) -> list[torch.Tensor]:
-        def number(given: Any) -> Any:
-            return sizes[given] if isinstance(given, str) else given
-
         inputs = []
-        for axes, dtype, value, _, layouts in self._inputs:
-            shape = [*map(number, axes)]
+        for axes, dtype, valid, _, layouts, indexes in self._inputs:
+            shape = [size_of(axis, sizes) for axis in axes]
+            value = sizes[valid] if isinstance(valid, str) else valid
             strides, _ = placement(layouts[0], shape, ragged=False)
-            memory = torch.full([span(shape, strides)], number(value), dtype=dtype, device=device)
+            memory = torch.full([span(shape, strides)], value, dtype=dtype, device=device)
+            if indexes:
+                memory.copy_(torch.arange(len(memory)) % sizes[indexes])
             inputs.append(memory.as_strided(shape, strides))
         return inputs
 
@@ -137,16 +151,21 @@ class Dispatcher:
         rule = min(rules, key=lambda rule: _distance(rule.workload, sizes), default=None)
         return rule if rule and rule.kernel != "eager" else None
 
-    def _sizes_of(self, forms: Sequence[Form]) -> dict[str, int] | None:
+    def _sizes_of(self, forms: Sequence[Form]) -> Sizes | None:
         """The size of each axis, if the inputs are as the context declared them."""
-        sizes: dict[str, int] = {}
-        for (shape, dtype, device), (axes, declared, *_) in zip(forms, self._inputs, strict=True):
-            if dtype != declared or device != forms[0][2] or len(shape) != len(axes):
-                return None
-            for axis, size in zip(axes, shape, strict=True):
-                if size != (sizes.setdefault(axis, size) if isinstance(axis, str) else axis):
-                    return None
-        return sizes
+        shapes, dtypes, devices = zip(*forms, strict=True)
+        if len(set(devices)) > 1 or list(dtypes) != [each.dtype for each in self._inputs]:
+            return None
+        return sizes_in(self._axes, shapes)
+
+
+def _with_a_warning(reference: Callable[..., Any]) -> Callable[..., Any]:
+    def call(*inputs: Any) -> Any:
+        if not torch.compiler.is_compiling():
+            warnings.warn("This call goes to PyTorch, which is not batch invariant.", stacklevel=4)
+        return reference(*inputs)
+
+    return call
 
 
 def _is_being_transformed() -> bool:
@@ -171,7 +190,7 @@ def _is_plain(x: Any, layouts: Sequence[Layout]) -> bool:
 
 
 def _lies_as(x: torch.Tensor, layout: Layout) -> bool:
-    if layout != "sliced" and x.data_ptr() % VERIFIED_ALIGNMENT:  # slices are verified unaligned
+    if layout not in SLICES and x.data_ptr() % VERIFIED_ALIGNMENT:  # slices are verified unaligned
         return False
     if layout == "contiguous":
         return x.is_contiguous()

@@ -6,7 +6,7 @@ import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from warpsmith.context import layout, module
+from warpsmith.context import axes, layout, module
 from warpsmith.errors import CannotExport, UnknownName, suggestion
 from warpsmith.evaluators.ranges import only
 from warpsmith.evaluators.rivals import COMPILE_MODES
@@ -19,7 +19,7 @@ from warpsmith.storage.records import Release, Route
 from warpsmith.template import render
 
 MARK = "# Written by `warpsmith export`, which replaces this file. Edits would be lost."
-_EMBEDDED = (module, layout, compilers, toolchain, dispatch)
+_EMBEDDED = (module, axes, layout, compilers, toolchain, dispatch)
 
 
 def export(database: Database, folder: Path, targets: Sequence[str] = ()) -> list[Path]:
@@ -57,7 +57,7 @@ def render_export(releases: Sequence[Release]) -> str:
         for route in release.routes
     ]
     sources = {_kernel_name(r): r.entry.candidate.source for _, r in routes if r.entry}
-    included = {n: text for n, text in catalog.headers().items() if n in "".join(sources.values())}
+    included = _headers_in("".join(sources.values()))
     imports, runtime = _runtime()
     return render(
         "shipping/export.py.jinja",
@@ -76,6 +76,17 @@ def readable_literal(text: str) -> str:
     """A string literal that keeps the text's lines."""
     escaped = "".join(c if c == "\n" or c in "'\"" else repr(c)[1:-1] for c in text)
     return "'''\\\n" + re.sub(r"'(?=''|'?\Z)", r"\\'", escaped) + "'''"
+
+
+def _headers_in(source: str) -> dict[str, str]:
+    """With those that they include."""
+    found: dict[str, str] = {}
+    while more := {
+        n: text for n, text in catalog.headers().items() if n in source and n not in found
+    }:
+        found |= more
+        source = "".join(more.values())
+    return found
 
 
 def _released_name(target: str, releases: Mapping[str, list[Release]]) -> str:

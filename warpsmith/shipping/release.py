@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
+from warpsmith.evaluators.constraints import NOT_INVARIANT
 from warpsmith.evaluators.evaluation import Baseline, Verdict
 from warpsmith.storage.records import Attempt, Release, Route, Run, Winner
 
@@ -20,6 +21,10 @@ def next_routes(
     same_context = current and current.context.fingerprint == run.task.context.fingerprint
     before = list(current.routes) if current and same_context else []
     kept = [route for route in before if not _is_wrong(route, attempts)]
+    if batch := run.task.context.batch_invariant:
+        withdrawn = [Route(workload=route.workload, runs="eager") for route in before]
+        routes = _of_one_kernel(run, [route for route in kept if route.entry], batch) or withdrawn
+        return None if _behaviour(routes) == _behaviour(before) else routes
     routes = []
     for position, workload in enumerate(run.task.workloads):
         baseline = run.baselines[position]
@@ -39,6 +44,25 @@ def next_routes(
     if current is None and not any(route.entry for route in routes):
         return None
     return None if _behaviour(routes) == _behaviour(before) else routes
+
+
+def _of_one_kernel(run: Run, earlier: Sequence[Route], batch: str) -> list[Route]:
+    """An earlier route goes if a row could meet another kernel in another batch."""
+    routes = [
+        Route(workload=run.task.workloads[position], runs="winner", entry=w.entry, lead=w.lead)
+        for position, w in sorted(run.winners.items())
+    ]
+
+    def clashes(old: Route, new: Route) -> bool:
+        assert old.lead and new.lead
+        pairs = [(ends, new.lead.ranges[a]) for a, ends in old.lead.ranges.items() if a != batch]
+        meet = all(
+            low <= other_high and other_low <= high
+            for (low, high), (other_low, other_high) in pairs
+        )
+        return old.workload.sizes == new.workload.sizes or (meet and old.entry != new.entry)
+
+    return routes + [old for old in earlier if not any(clashes(old, new) for new in routes)]
 
 
 def _attempts_at(route: Route, attempts: Sequence[Attempt]) -> list[Attempt]:
@@ -62,7 +86,7 @@ def _is_wrong(route: Route, attempts: Sequence[Attempt]) -> bool:
     return any(
         evaluation.verdict in (Verdict.INCORRECT, Verdict.REJECTED)
         and (
-            evaluation.stage == "examine"
+            (evaluation.stage == "examine" and NOT_INVARIANT not in evaluation.reason)
             or (route.entry and evaluation.config == route.entry.config)
         )
         for evaluation in (attempt.evaluation for attempt in _attempts_at(route, attempts))

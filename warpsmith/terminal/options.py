@@ -28,7 +28,18 @@ Timeout = Annotated[
         min=0.1, max=86400, callback=_finite, help="Seconds that a candidate may build and run for."
     ),
 ]
-Dtype = Annotated[str | None, Option(help="For a KernelBench problem: fp32, fp16 or bf16.")]
+Dtype = Annotated[str | None, Option(help="Another than the target's: fp32, fp16 or bf16.")]
+Workloads = Annotated[
+    list[str] | None,
+    Option(
+        "--workload",
+        metavar="AXIS=SIZE,...",
+        help="Sizes in place of the target's. May be repeated.",
+    ),
+]
+BatchInvariant = Annotated[
+    str | None, Option(metavar="AXIS", help="A row's bits must not depend on this axis.")
+]
 Json = Annotated[bool, Option("--json", help="Print one JSON value on standard output.")]
 TimeLimit = Annotated[
     float | None,

@@ -153,7 +153,11 @@ def print_run(run: Run) -> None:
     if len(rounds := sorted({win.entry.candidate.round for win in run.wins} - {0})) > 1:
         figures = (f"{times(run.speedup_after(n))} after round {n}" for n in rounds)
         out.print(f"It stood at {', '.join(figures)}.")
-    if run.speedup is None:
+    if run.task.context.batch_invariant:
+        out.print("The baseline need not be batch invariant, so a speedup under 1 is that cost.")
+    if run.speedup is None and run.task.context.batch_invariant:
+        out.print("No winner: no candidate was both correct and batch invariant.", style="bold")
+    elif run.speedup is None:
         release = f" Release {run.release} holds the baseline." if run.release else ""
         out.print(f"No winner: nothing held a lead over the baseline.{release}", style="bold")
     else:

@@ -7,6 +7,7 @@ from functools import cached_property, partial
 from itertools import groupby
 from typing import Literal
 
+from warpsmith.context.layout import SLICES
 from warpsmith.context.tensor import dtype_name
 from warpsmith.evaluators.binding import Form
 from warpsmith.evaluators.evaluation import Entry, Evaluation, Task, Verdict
@@ -107,17 +108,19 @@ def planned_calls(task: Task, with_probes: bool) -> tuple[tuple[Form, ...], ...]
     context = task.context.load()
     plans = [(workload.sizes, context.timed_layouts, False) for workload in task.workloads]
     if with_probes:
-        plans += [(p.sizes, p.layouts, True) for p in plan_probes(context, task.workloads)]
+        probes = plan_probes(context, task.workloads, context.has_shapes_at)
+        plans += [(probe.sizes, probe.layouts, True) for probe in probes]
     calls = (
         tuple(
             Form(
                 shape=tensor.shape(sizes),
                 dtype=dtype_name(tensor.dtype),
                 layout=layouts[name],
-                ragged=ragged and layouts[name] == "sliced",
+                ragged=ragged and layouts[name] in SLICES,
             )
             for name, tensor in context.inputs.items()
         )
         for sizes, layouts, ragged in plans
+        if context.has_shapes_at(sizes)
     )
     return tuple(dict.fromkeys(calls))

@@ -3,7 +3,7 @@
 import torch
 import torch.nn.functional as F
 
-from warpsmith import Context, Integers, Normal, Tensor
+from warpsmith import Constraints, Context, Integers, Normal, Tensor
 
 
 def cross_entropy(logits: torch.Tensor, target: torch.Tensor) -> torch.Tensor:
@@ -20,5 +20,6 @@ context = Context(
     },
     workloads=[{"rows": 8192, "vocab": 32000}, {"rows": 4096, "vocab": 128256}],
     cpu_workloads=[{"rows": 64, "vocab": 32000}, {"rows": 32, "vocab": 128256}],
+    constraints=Constraints(cuda_graph=True),
     hints="A target of -100 marks padding, whose loss is 0. Masked logits are minus infinity.",
 )

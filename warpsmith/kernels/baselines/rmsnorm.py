@@ -3,7 +3,7 @@
 import torch
 import torch.nn.functional as F
 
-from warpsmith import Context, Tensor
+from warpsmith import Constraints, Context, Tensor
 
 
 def rmsnorm(x: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
@@ -13,9 +13,10 @@ def rmsnorm(x: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
 context = Context(
     rmsnorm,
     inputs={
-        "x": Tensor("tokens", "hidden", dtype=torch.bfloat16),
+        "x": Tensor("tokens", "hidden", dtype=torch.bfloat16, layouts=("contiguous", "sliced")),
         "weight": Tensor("hidden", dtype=torch.bfloat16),
     },
     workloads=[{"tokens": 8, "hidden": 4096}, {"tokens": 16384, "hidden": 4096}],
     cpu_workloads=[{"tokens": 8, "hidden": 4096}, {"tokens": 512, "hidden": 4096}],
+    constraints=Constraints(cuda_graph=True),
 )

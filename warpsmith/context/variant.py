@@ -1,0 +1,62 @@
+"""A context as the command line changes it."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+
+from warpsmith.context.context import Context
+from warpsmith.errors import BadInput
+from warpsmith.value import Value
+
+_DTYPES = {"fp32": "float32", "fp16": "float16", "bf16": "bfloat16"}
+_SIZE = re.compile(r"\s*([^=\s][^=]*?)\s*=\s*(\d{1,12})\s*", re.ASCII)
+
+
+class Variant(Value, frozen=True):
+    dtype: str | None = None
+    """For the inputs that have the dtype of the first floating-point one."""
+    workloads: tuple[tuple[tuple[str, int], ...], ...] = ()
+    """An axis that one leaves out has its size in the context's first workload."""
+    batch_invariant: str | None = None
+
+    @classmethod
+    def parse(
+        cls,
+        dtype: str | None = None,
+        workloads: Sequence[str] | None = None,
+        batch_invariant: str | None = None,
+    ) -> "Variant":
+        if dtype is not None and dtype not in (*_DTYPES, *_DTYPES.values()):
+            raise BadInput(f"--dtype must be one of {', '.join(_DTYPES)}, not {dtype!r}.")
+        return cls(
+            dtype=dtype and _DTYPES.get(dtype, dtype),
+            workloads=tuple(map(_sizes, workloads or ())),
+            batch_invariant=batch_invariant,
+        )
+
+    def apply(self, context: Context) -> Context:
+        import torch
+
+        inputs, constraints = context.inputs, context.constraints
+        if self.dtype:
+            old = next((x.dtype for x in inputs.values() if x.dtype.is_floating_point), None)
+            new = vars(torch)[self.dtype]
+            inputs = {name: x.to(new) if x.dtype == old else x for name, x in inputs.items()}
+        if self.batch_invariant is not None:
+            constraints = replace(constraints, batch_invariant=self.batch_invariant)
+        on_gpu, on_cpu = (
+            [{**usual[0].sizes, **dict(sizes)} for sizes in self.workloads] or usual
+            for usual in (context.workloads, context.cpu_workloads)
+        )
+        return context.changed(inputs, on_gpu, on_cpu, constraints)
+
+
+def _sizes(text: str) -> tuple[tuple[str, int], ...]:
+    matches = [_SIZE.fullmatch(part) for part in text.split(",")]
+    sizes = tuple((match[1], int(match[2])) for match in matches if match)
+    if len(dict(sizes)) < len(matches):
+        raise BadInput(
+            f"--workload names each axis once with its size, as in tokens=8,hidden=4096, "
+            f"unlike {text!r}. `warpsmith ops` lists the axes."
+        )
+    return sizes
