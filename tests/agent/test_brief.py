@@ -99,7 +99,7 @@ def test_the_nearest_winners_come_from_the_releases_and_the_library(story, conte
         run = add_run(database, "optimize", earlier.task, earlier.device, earlier.plan)
         route = Route(workload=earlier.task.workloads[0], runs="winner", entry=entry, lead=lead)
         Journal(database, run).add_release([route])
-        assert nearest("return torch.mm(x, x.T).tanh()") == ["product_kernel"]
+        assert nearest("return (x @ x.T).tanh()") == ["product_kernel", "linear_triton"]
         assert nearest("return torch.mm(x, x.T).tanh()", device=CPU) == []
         assert nearest("return x.softmax(0).tanh()", device=CPU) == ["softmax_cpp"]
         assert nearest("return x.cumsum(0)") == []

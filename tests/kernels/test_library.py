@@ -1,17 +1,17 @@
-"""The native kernels on what the judge does not try: other dtypes, NaN, and every short length."""
+"""The row kernels on what the judge does not try: other dtypes, NaN, and every short length."""
 
 import pytest
 import torch
 
 from warpsmith.context.module import load_module
-from warpsmith.kernels.catalog import headers, library_kernels, op_names, read_target
+from warpsmith.kernels.catalog import headers, library_kernels, read_target
 from warpsmith.kernels.toolchain import CompileError, Toolchain
 
 WIDTHS = [*range(1, 35), 255, 4096, 4097, 20000, 140000]
 
 
 def kernels():
-    for op in op_names():
+    for op in ("cross_entropy", "rmsnorm", "softmax"):
         for language in library_kernels(op):
             marks = [] if language == "cpp" else [pytest.mark.gpu]
             yield pytest.param((op, language), marks=marks, id=f"{op}_{language}")

@@ -1,0 +1,51 @@
+"""Every GPU kernel of the library before the judge, at the sizes of other models than its own."""
+
+from contextlib import closing
+
+import pytest
+
+from warpsmith.context.variant import Variant
+from warpsmith.evaluators.evaluation import Entry, Task
+from warpsmith.evaluators.evaluator import Evaluator
+from warpsmith.kernels.catalog import library_kernels, op_names, read_target
+
+pytestmark = pytest.mark.gpu
+
+NORMS = ["tokens=3,hidden=896", "tokens=301,hidden=5120"]
+PRODUCTS = ["tokens=5,inputs=896,outputs=4864", "tokens=301,inputs=3584,outputs=1008"]
+VOCABULARIES = ["rows=3,vocab=151936", "rows=70,vocab=50257"]
+HEADS = ["heads=14,kv_heads=2,head=64", "heads=40,kv_heads=8,head=128"]
+WORKLOADS = {
+    **dict.fromkeys(["rmsnorm", "add_rmsnorm"], NORMS),
+    **dict.fromkeys(["linear", "w8a16_linear", "w4a16_linear", "fp8_linear"], PRODUCTS),
+    **dict.fromkeys(["cross_entropy", "top_p"], VOCABULARIES),
+    "softmax": ["rows=3,columns=151936", "rows=70,columns=50257"],
+    "swiglu": ["tokens=3,inner=4864", "tokens=301,inner=11008"],
+    "gated_mlp": ["tokens=5,hidden=896,inner=4864", "tokens=70,hidden=1024,inner=3072"],
+    "rope": [f"tokens=37,{heads}" for heads in HEADS],
+    "paged_decode": [f"batch=5,slots=37,pages=200,{heads}" for heads in HEADS],
+    "prefill_attention": [f"batch=2,length=301,{heads}" for heads in HEADS],
+    "moe": [f"tokens={tokens},inner=1408,experts=60,chosen=4" for tokens in (3, 301)],
+}
+KERNELS = [(op, each) for op in op_names() for each in library_kernels(op) if each != "cpp"]
+
+
+@pytest.fixture(scope="module")
+def evaluator(shared_home):
+    with closing(Evaluator("cuda")) as evaluator:
+        yield evaluator
+
+
+@pytest.mark.parametrize(("op", "language"), KERNELS)
+@pytest.mark.parametrize("dtype", [None, "fp16"])
+def test_a_kernel_is_correct_in_each_configuration_that_fits(evaluator, op, language, dtype):
+    task = Task.of(read_target(op, Variant.parse(dtype, WORKLOADS[op])), "cuda", 600)
+    candidate = library_kernels(op)[language]
+    examined = evaluator.examine(task, Entry(candidate=candidate))
+    assert examined.verdict == "correct", examined.reason
+    for config in examined.configs[1:]:
+        tuned = evaluator.tune(task, Entry(candidate=candidate, config=config))
+        assert tuned.verdict == "correct" or "out of resource" in tuned.reason, (
+            config,
+            tuned.reason,
+        )
