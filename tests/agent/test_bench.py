@@ -60,7 +60,8 @@ def test_a_score_counts_valid_problems_round_by_round(database, history):
 def test_a_bench_inherits_no_winner_of_the_same_problem(database, history):
     def inherited(run):
         loaded = History.load(database, run)
-        return len(library_proposals(loaded, database)), len(precedents(loaded, database))
+        winners = [each for each in precedents(loaded, database) if each.speedup]
+        return len(library_proposals(loaded, database)), len(winners)
 
     [first] = new_bench(database, history, 1)
     first.add_release([win(first, history, 50)])
