@@ -11,13 +11,14 @@ from warpsmith.agent.optimize import Outcome
 from warpsmith.agent.precedents import precedents
 from warpsmith.agent.provider.courier import Courier
 from warpsmith.agent.resume import to_go_on
-from warpsmith.evaluators.evaluation import Evaluation, Lead
+from warpsmith.evaluators.evaluation import Entry, Evaluation, Lead
 from warpsmith.storage.exchange import Reply
 from warpsmith.storage.journal import Journal, add_bench, add_run
 from warpsmith.storage.mail import deliver
 from warpsmith.storage.queries import find_bench
 from warpsmith.storage.records import Attempt, Route
 from warpsmith.terminal.outcome import print_outcome
+from warpsmith.workers.pipeline import judge_all
 
 
 @pytest.fixture
@@ -105,3 +106,15 @@ def test_the_next_runs_replies_are_built_before_this_one_is_judged(database, his
         ("run = 0\n", 8),
         ("run = 1\n", 8),
     ]
+
+
+def test_configurations_are_built_ahead_where_the_caller_has_no_orders(history):
+    def interrupted(requests):
+        raise KeyboardInterrupt
+
+    candidate, orders = history.tried("k"), []
+    entries = [Entry(candidate=candidate, config={"block": n}) for n in (1, 2)]
+    workers = SimpleNamespace(device=history.device, build=orders.append, map=interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        list(judge_all(workers, "tune", history.task, entries))
+    assert [order.configs for order in orders] == [({"block": 1}, {"block": 2})]

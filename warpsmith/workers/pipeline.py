@@ -79,11 +79,11 @@ def judge_all(
     entries: Sequence[Entry],
     orders: Orders | None = None,
 ) -> Iterator[tuple[Entry, Evaluation]]:
-    """In the order in which they are done. To be tuned, entries are built only by `orders`."""
+    """In the order in which they are done. `orders` for tuning are placed by the caller alone."""
     method = Evaluator.examine if stage == "examine" else Evaluator.tune
+    may_place = orders is None or stage == "examine"
     orders = orders or Orders(workers, stage, task)
-    # A single one is quicker to fail before all cases are drawn.
-    if stage == "examine" and len(entries) > 1:
+    if may_place and len(entries) > 1:  # a single one is quicker to fail before all cases are drawn
         orders.place(entries)
         ask(workers, partial(Evaluator.get_ready, task=task))
     ready = orders.collect(entries)
