@@ -88,7 +88,7 @@ def _in_counters(kernel: Kernel, counters: Counters) -> list[Sign]:
         del shares["l2"]
     unit = max(shares, key=lambda unit: shares[unit] / SATURATED[unit])
     signs = [Sign(unit if shares[unit] >= SATURATED[unit] else "latency", kernel, shares[unit])]
-    if unit == "tensor" and _multiplies(kernel):  # its accesses hide behind the products
+    if signs[0].kind == "tensor":  # its accesses hide behind the products
         return signs
     accesses: dict[Kind, float | None] = {
         "loads": counters.load_efficiency,

@@ -26,7 +26,7 @@ class Search:
         courier: Courier,
         progress: Progress,
         clock: Clock,
-        to_examine: Orders | None = None,
+        to_examine: Orders,
     ) -> None:
         self.trials = Trials(workers, journal, progress, clock, to_examine)
         self.history = self.trials.history

@@ -57,7 +57,7 @@ def render_export(releases: Sequence[Release]) -> str:
         for route in release.routes
     ]
     sources = {_kernel_name(r): r.entry.candidate.source for _, r in routes if r.entry}
-    included = _headers_in("".join(sources.values()))
+    included = {n: text for n, text in catalog.headers().items() if n in "".join(sources.values())}
     imports, runtime = _runtime()
     return render(
         "shipping/export.py.jinja",
@@ -76,17 +76,6 @@ def readable_literal(text: str) -> str:
     """A string literal that keeps the text's lines."""
     escaped = "".join(c if c == "\n" or c in "'\"" else repr(c)[1:-1] for c in text)
     return "'''\\\n" + re.sub(r"'(?=''|'?\Z)", r"\\'", escaped) + "'''"
-
-
-def _headers_in(source: str) -> dict[str, str]:
-    """With those that they include."""
-    found: dict[str, str] = {}
-    while more := {
-        n: text for n, text in catalog.headers().items() if n in source and n not in found
-    }:
-        found |= more
-        source = "".join(more.values())
-    return found
 
 
 def _released_name(target: str, releases: Mapping[str, list[Release]]) -> str:
