@@ -35,13 +35,13 @@ def expect(
     allowed = EPSILON[constraints.precision] if constraints.precision else 0.0
     truth = Truth(context, inputs, outputs)
 
-    def nudged(roundings: int) -> list[torch.Tensor]:
+    def nudged(roundings: int, key: int) -> list[torch.Tensor]:
         def size(x: torch.Tensor, tensor: Tensor) -> float:
             if isinstance(tensor.values, Integers):
                 return 0.0
             return max(allowed, roundings * min(FP32_EPSILON, torch.finfo(x.dtype).eps)) / 2
 
-        key, declared = secret_seed() | 1, zip(inputs, context.inputs.values(), strict=True)
+        declared = zip(inputs, context.inputs.values(), strict=True)
         return truth.outputs([partial(_nudge, key, size(x, t), t.special) for x, t in declared])
 
     forgive: list[Forgive | None] = [None] * len(outputs)
@@ -58,7 +58,8 @@ def expect(
     ]
 
     def expected(draws: int) -> list[Expected]:
-        each_output = zip(truths, outputs, leeways, *(nudged(1) for _ in range(draws)), strict=True)
+        moved = (nudged(1, key) for key in _keys(draws))
+        each_output = zip(truths, outputs, leeways, *moved, strict=True)
         return [
             Expected(true, y, others, inputs, leeway) for true, y, leeway, *others in each_output
         ]
@@ -83,8 +84,12 @@ def _recentred(
         return wide[0].where(right == truth, wide[0] - right + truth)
 
 
+def _keys(count: int) -> list[int]:
+    return [secret_seed() | 1 for _ in range(count)]
+
+
 def _nudge(key: int, size: float, special: Sequence[float], x: torch.Tensor) -> None:
-    """By a hash of each value, so that ties stay ties.
+    """By a hash of each value, so that ties stay ties. The negated key nudges the other way.
 
     Special values and small round ones stay put, since a reference may compare with them.
     """
@@ -103,7 +108,7 @@ def _for_integers(
     inputs: list[torch.Tensor],
     outputs: list[torch.Tensor],
     truths: list[torch.Tensor],
-    nudged: Callable[[int], list[torch.Tensor]],
+    nudged: Callable[[int, int], list[torch.Tensor]],
 ) -> list[Forgive | None]:
     pairs = zip(outputs, answer(context, inputs).tensors, strict=True)
     if not all(y.is_floating_point() or same_bits(y, again) for y, again in pairs):
@@ -114,6 +119,7 @@ def _for_integers(
         if selection:
             found[n] = partial(selection.untied, summing=summing_error(inputs, FP32_EPSILON))
         elif has_floats and not outputs[n].is_floating_point():
-            others = (nudged(rounding.ROUNDINGS)[n] for _ in range(rounding.DRAWS))
+            keys = (sign * key for key in _keys(rounding.DRAWS) for sign in (1, -1))
+            others = (nudged(rounding.ROUNDINGS, key)[n] for key in keys)
             found[n] = rounding.Neighbours.of(outputs[n], chain([truths[n]], others)).forgiven
     return found

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 
 import torch
 
-# An element within a few roundings of a boundary crosses it in about half of these draws.
-DRAWS, ROUNDINGS = 12, 32
+# Each draw is tried both ways, so only a short nudge misses a boundary that is a rounding away.
+# One in 16 is that short, and all eight are for one such element in four billion.
+DRAWS, ROUNDINGS = 8, 32
 
 
 @dataclass(frozen=True)
