@@ -2,7 +2,6 @@ import pytest
 
 from warpsmith.agent.finals import against_the_survey, doubts, finalist, finalists
 from warpsmith.context.variant import Variant
-from warpsmith.evaluators.constraints import NOT_INVARIANT
 from warpsmith.evaluators.evaluation import Evaluation, Lead
 from warpsmith.kernels.catalog import read_target
 
@@ -47,7 +46,7 @@ def test_under_batch_invariance_one_kernel_serves_all_workloads_though_it_is_slo
 
 
 def test_a_configuration_that_is_not_invariant_does_not_rule_out_the_others(story):
-    history, fault = story(), {"stage": "confirm", "verdict": "rejected", "reason": NOT_INVARIANT}
+    history, fault = story(), {"stage": "confirm", "verdict": "rejected", "varies_with_batch": True}
     candidate = history.tried("k", 10, config={"n": 1})
     history.tried("k", 20, config={"n": 2}, stage="tune")
     history.tried("k", config={"n": 1}, **fault)

@@ -51,6 +51,7 @@ def test_a_constraint_rejects_what_breaks_it(examine, constraint, keeps, breaks,
     evaluation = examine(constraint, breaks)
     assert evaluation.verdict == "rejected"
     assert reason in evaluation.reason
+    assert evaluation.varies_with_batch == (breaks == BY_BATCH)
 
 
 def test_pytorchs_kernels_are_not_a_candidates_own(examine, device):

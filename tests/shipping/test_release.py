@@ -4,7 +4,6 @@ import pytest
 
 from warpsmith import Workload
 from warpsmith.context.variant import Variant
-from warpsmith.evaluators.constraints import NOT_INVARIANT
 from warpsmith.evaluators.evaluation import Baseline, Evaluation, Task, Timing
 from warpsmith.evaluators.machine import describe_device
 from warpsmith.kernels.catalog import read_target
@@ -139,7 +138,9 @@ def test_an_invariant_route_goes_only_if_its_own_configuration_varies(
 ):
     context, won = read_target("softmax", Variant(batch_invariant="rows")), winner(config={"n": 1})
     current = release(context, next_routes(run({0: won}, [1], context=context), [], {}, None))
-    rejection = Evaluation(stage="examine", verdict="rejected", reason=NOT_INVARIANT, config=config)
+    rejection = Evaluation(
+        stage="examine", verdict="rejected", reason="", config=config, varies_with_batch=True
+    )
     attempts = [Attempt(candidate=won.entry.candidate, evaluation=rejection)]
     routes = next_routes(run({}, context=context), attempts, {}, current)
     assert (routes and outline(routes)) == left

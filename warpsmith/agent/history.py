@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass, field
 
-from warpsmith.evaluators.constraints import NOT_INVARIANT
 from warpsmith.evaluators.device import Device
 from warpsmith.evaluators.evaluation import (
     Baseline,
@@ -123,7 +122,7 @@ class History:
         if examined.verdict != Verdict.CORRECT:
             return examined
         fault = self._fault_in(Entry(candidate=candidate, config=examined.config))
-        if fault and NOT_INVARIANT in fault.reason:  # which says nothing of the other ones
+        if fault and fault.varies_with_batch:
             others = (each.entry for each in self.of(candidate) if each.evaluation.timings)
             return fault if all(map(self._fault_in, others)) else None
         return fault

@@ -1,7 +1,6 @@
 """Proposes the configurations that a candidate declares."""
 
 from warpsmith.agent.history import History
-from warpsmith.evaluators.constraints import NOT_INVARIANT
 from warpsmith.evaluators.evaluation import Entry, Evaluation, Verdict
 from warpsmith.kernels.candidate import Candidate
 
@@ -33,9 +32,7 @@ def second_chances(history: History) -> list[Entry]:
 def _chances(examination: Evaluation) -> int:
     if examination.verdict == Verdict.BUILD_ERROR and _DOES_NOT_FIT in examination.reason:
         return MAX_TOO_LARGE
-    if examination.verdict == Verdict.REJECTED and NOT_INVARIANT in examination.reason:
-        return MAX_NOT_INVARIANT
-    return 0
+    return MAX_NOT_INVARIANT if examination.varies_with_batch else 0
 
 
 def _untried(history: History, candidate: Candidate) -> list[Entry]:

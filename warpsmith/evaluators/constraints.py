@@ -5,13 +5,12 @@ import torch
 from warpsmith.evaluators.answer import Unusable
 from warpsmith.evaluators.case import Case
 from warpsmith.evaluators.contender import Contender
-from warpsmith.evaluators.evaluation import Failure, Verdict
+from warpsmith.evaluators.evaluation import Failure, NotInvariant, Verdict
 from warpsmith.evaluators.exam import Exam
 from warpsmith.evaluators.memory import same_bits
 
 REPEATS = 5
 SMALL_BATCHES = (1, 2, 7, 33)
-NOT_INVARIANT = "must be batch invariant"
 
 
 def enforce(exam: Exam, contender: Contender) -> None:
@@ -66,10 +65,9 @@ def check_invariance(exam: Exam, case: Case, contender: Contender, axis: str) ->
                 d for d in range(rows.ndim) if (all_rows.shape[d], rows.shape[d]) == (size, count)
             ]
             if len(along) == 1 and not same_bits(all_rows.narrow(along[0], start, count), rows):
-                raise _broken(
-                    case,
-                    f"the same rows gave other bits at {axis}={count}, and it {NOT_INVARIANT}",
-                )
+                found = f"the same rows gave other bits at {axis}={count}"
+                reason = f"{found}, and it must be batch invariant"
+                raise NotInvariant(Verdict.REJECTED, reason).during(case.occasion)
 
 
 def _conduct(exam: Exam, case: Case, contender: Contender) -> None:

@@ -40,7 +40,11 @@ class Failure(Exception):
         self.reason = reason
 
     def during(self, occasion: str) -> "Failure":
-        return Failure(self.verdict, f"{occasion}: {self.reason}")
+        return type(self)(self.verdict, f"{occasion}: {self.reason}")
+
+
+class NotInvariant(Failure):
+    """A row's bits depend on its batch."""
 
 
 @contextmanager
@@ -149,6 +153,8 @@ class Evaluation(Value, frozen=True):
     """What it was seen to compile, if it passed an examination."""
     is_exportable: bool = True
     """A ModelNew holds weights of its own, so it cannot stand behind an exported run()."""
+    varies_with_batch: bool = False
+    """Whether that is why it was rejected, which says nothing of its other configurations."""
     error: float | None = None
     """The largest error seen, as a share of the tolerance."""
     timings: tuple[Timing, ...] = ()

@@ -18,6 +18,7 @@ from warpsmith.evaluators.evaluation import (
     Evaluation,
     Failure,
     Lead,
+    NotInvariant,
     Stage,
     Task,
     Verdict,
@@ -234,6 +235,7 @@ class Evaluator:
                 known |= {"verdict": Verdict.CORRECT, **vars(passed)}
         except Failure as failure:
             known |= {"verdict": failure.verdict, "reason": failure.reason}
+            known["varies_with_batch"] = isinstance(failure, NotInvariant)
         except InvalidTask as error:
             known |= {"verdict": Verdict.INVALID_TASK, "reason": str(error)}
         except (InfraError, RuntimeError) as error:

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 
-from warpsmith.evaluators.constraints import NOT_INVARIANT
 from warpsmith.evaluators.evaluation import Baseline, Verdict
 from warpsmith.storage.records import Attempt, Release, Route, Run, Winner
 
@@ -86,7 +85,7 @@ def _is_wrong(route: Route, attempts: Sequence[Attempt]) -> bool:
     return any(
         evaluation.verdict in (Verdict.INCORRECT, Verdict.REJECTED)
         and (
-            (evaluation.stage == "examine" and NOT_INVARIANT not in evaluation.reason)
+            (evaluation.stage == "examine" and not evaluation.varies_with_batch)
             or (route.entry and evaluation.config == route.entry.config)
         )
         for evaluation in (attempt.evaluation for attempt in _attempts_at(route, attempts))
