@@ -15,3 +15,15 @@ def test_every_value_on_a_boundary_may_round_either_way_and_no_further(context_f
     assert expected.check(below) == expected.check(below + 1) == 0
     with pytest.raises(Failure, match="65,536 of"):
         expected.check(below + 2)
+
+
+@pytest.mark.parametrize(("tolerances", "is_near"), [(1.5, True), (100, False)])
+def test_only_a_near_miss_is_put_down_to_rounding(context_file, tolerances, is_near):
+    context, x = read_target(context_file("return x * 2")).load(), torch.ones(16, 256)
+    (expected,) = expect(context, [x], [y := context.reference(x)], [])
+    wrong = y.clone()
+    wrong[3, 5] += tolerances * expected.tolerance.largest * 4  # the scale is 2 + 2
+
+    with pytest.raises(Failure, match="1 of 4,096") as failure:
+        expected.check(wrong)
+    assert ("rounds too much" in failure.value.reason) == is_near

@@ -25,6 +25,7 @@ CANCELLING = 4  # epsilons of an output's usual size, as in tanh(x) = 2 * sigmoi
 LEAST_MASK = 9e3  # -1e4 in bf16, the mildest stand-in for minus infinity
 MOST = 0.75  # well over the half that a ReLU sets to zero
 FEW = 32  # fewer values than this do not show the scale of their output
+NEAR_MISS = 2  # times the tolerance; a wrong index is off by the whole scale
 
 
 @dataclass(frozen=True)
@@ -178,6 +179,8 @@ class Expected:
         )
         if math.isfinite(worst) and self.tolerance.largest:
             text += f" (off by {worst:.2g} of its scale; {self.tolerance.largest:.2g} is allowed)"
+            if worst < NEAR_MISS * self.tolerance.largest:
+                text += ". So near a miss suggests a step that rounds too much, not a wrong index"
         return text
 
 
