@@ -160,6 +160,8 @@ class Evaluator:
 
     @contextmanager
     def _turn(self, task: Task) -> Iterator[Exam]:
+        if self._device.type == "cuda":  # another command can have the card during these imports
+            self._rivals.wait_until_loaded()
         with exclusive(self._device):
             try:
                 exam = self._exam_of(task)
