@@ -1,7 +1,7 @@
 """Memory limits softmax, but a row of 131,072 logits does not fit one multiprocessor's registers.
 
 It fits those of a cluster of blocks, which trade their partial sums through shared memory, so the
-row is read once. Before Hopper, in fp32, and for odd or still longer rows, it is read twice.
+row is read once. Before Hopper, in fp32, and for rows that fit no cluster, it is read twice.
 """
 
 from typing import Any
@@ -18,10 +18,11 @@ SOURCE = r"""
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
 #include <cfloat>
+#include <cmath>
 #include <cstdint>
 
 constexpr float LOWEST = -FLT_MAX;  // a finite first maximum, or a masked stretch would give NaN
-constexpr int MAX_CLUSTER = 16;
+constexpr int MAX_CLUSTER = 16, PORTABLE_CLUSTER = 8;
 
 // The maximum of some logits, and the sum of their exponentials relative to it.
 struct Summary { float top, total; };
@@ -68,17 +69,27 @@ template <> struct Word<__half> {
 };
 
 // A pack is 16 bytes, the widest load there is. The row stays packed, which halves its registers,
-// and the exponentials are computed twice instead.
-template <class T, int PACKS>
+// and the exponentials are computed twice instead. A RAGGED row begins and ends within packs, and
+// its first threads each take one of the logits that lie outside its whole packs.
+template <class T, int PACKS, bool RAGGED>
 __global__ void __launch_bounds__(1024)
-read_once(const uint4* x, uint4* y, int row_packs, unsigned identity) {
+read_once(const uint4* x, uint4* y, int row_packs, unsigned identity, int columns) {
 #if __CUDA_ARCH__ >= 900
   __shared__ Summary blocks[MAX_CLUSTER];
   auto cluster = cooperative_groups::this_cluster();
   cluster.barrier_arrive();  // a block's shared memory may be written only once that block runs
   const unsigned rank = cluster.block_rank(), size = cluster.num_blocks(), lane = threadIdx.x % 32;
-  const int64_t start = (int64_t)(blockIdx.x / size) * row_packs;
+  int64_t start = (int64_t)(blockIdx.x / size) * row_packs;
   const int first = rank * blockDim.x * PACKS + threadIdx.x;
+  int64_t loose_at = -1;
+  if constexpr (RAGGED) {
+    const int64_t begin = (int64_t)(blockIdx.x / size) * columns;
+    const int head = -begin & 7;
+    start = (begin + head) / 8, row_packs = (columns - head) / 8;
+    const int column = first < head ? first : first + 8 * row_packs;
+    if (column < columns) loose_at = begin + column;
+  }
+  const T loose = loose_at < 0 ? T(-INFINITY) : ((const T*)x)[loose_at];
 
   using W = Word<T>;
   using Pair = typename W::Pair;
@@ -95,6 +106,10 @@ read_once(const uint4* x, uint4* y, int row_packs, unsigned identity) {
 #pragma unroll
   for (int i = 1; i < 4 * PACKS; i++) tops = __hmax2(tops, (Pair&)words[i]);
   Summary mine = {fmaxf(fmaxf(tops.x, tops.y), LOWEST), 0};
+  if constexpr (RAGGED) {
+    mine.top = fmaxf(mine.top, loose);
+    mine.total = fast_exp(float(loose) - mine.top);
+  }
 #pragma unroll
   for (int i = 0; i < 4 * PACKS; i++) {
     const float2 pair = W::unpack(words[i]);
@@ -107,6 +122,7 @@ read_once(const uint4* x, uint4* y, int row_packs, unsigned identity) {
   const Summary row = across_warp(lane < size ? blocks[lane] : Summary{LOWEST, 0});
 
   const float scale = 1 / row.total;
+  if (loose_at >= 0) ((T*)y)[loose_at] = T(fast_exp(float(loose) - row.top) * scale);
   auto scaled = [&](unsigned word) {
     // A shuffle with itself, or the compiler would keep the unpacked pair from the first pass.
     const float2 pair = W::unpack(__byte_perm(word, word, identity));
@@ -138,22 +154,38 @@ __global__ void __launch_bounds__(1024) read_twice(const T* x, T* y, int64_t col
     y[i] = T(fast_exp(float(x[i]) - row.top) * scale);
 }
 
+// Returns false if the row needs more such blocks than a cluster of this GPU can have.
+template <class T, bool RAGGED> bool launch_cluster(const void* x, void* y, int64_t rows,
+                                                    int64_t columns, int threads, int packs,
+                                                    cudaStream_t stream) {
+  const int64_t row_packs = columns / 8, size = (row_packs - 1) / (threads * packs) + 1;
+  if (size > MAX_CLUSTER) return false;
+  auto kernel = packs == 8 ? read_once<T, 8, RAGGED>
+              : packs == 4 ? read_once<T, 4, RAGGED> : read_once<T, 2, RAGGED>;
+  cudaLaunchAttribute cluster = {cudaLaunchAttributeClusterDimension};
+  cluster.val.clusterDim = {(unsigned)size, 1, 1};
+  cudaLaunchConfig_t config = {dim3(rows * size), dim3(threads), 0, stream, &cluster, 1};
+  if (size > PORTABLE_CLUSTER) {
+    int resident = 0;
+    cudaFuncSetAttribute(kernel, cudaFuncAttributeNonPortableClusterSizeAllowed, 1);
+    cudaOccupancyMaxActiveClusters(&resident, kernel, &config);
+    if (cudaGetLastError() != cudaSuccess || resident == 0) return false;
+  }
+  cudaLaunchKernelEx(&config, kernel, (const uint4*)x, (uint4*)y, (int)row_packs, 0x3210,
+                     (int)columns);
+  return true;
+}
+
 template <class T> void launch(const void* x, void* y, int64_t rows, int64_t columns,
                                int threads, int packs, cudaStream_t stream) {
   if constexpr (sizeof(T) == 2) {
     int device, has_clusters;
     cudaGetDevice(&device);
     cudaDeviceGetAttribute(&has_clusters, cudaDevAttrClusterLaunch, device);
-    const int64_t row_packs = columns / 8, size = (row_packs - 1) / (threads * packs) + 1;
-    if (has_clusters && columns % 8 == 0 && size <= MAX_CLUSTER) {
-      auto kernel = packs == 8 ? read_once<T, 8> : packs == 4 ? read_once<T, 4> : read_once<T, 2>;
-      if (size > 8) cudaFuncSetAttribute(kernel, cudaFuncAttributeNonPortableClusterSizeAllowed, 1);
-      cudaLaunchAttribute cluster = {cudaLaunchAttributeClusterDimension};
-      cluster.val.clusterDim = {(unsigned)size, 1, 1};
-      cudaLaunchConfig_t config = {dim3(rows * size), dim3(threads), 0, stream, &cluster, 1};
-      cudaLaunchKernelEx(&config, kernel, (const uint4*)x, (uint4*)y, (int)row_packs, 0x3210);
-      return;
-    }
+    auto launched = columns % 8 ? launch_cluster<T, true> : launch_cluster<T, false>;
+    // Larger blocks than were asked for still spread a row over many multiprocessors.
+    for (; has_clusters && threads <= 1024; (packs < 8 ? packs : threads) *= 2)
+      if (launched(x, y, rows, columns, threads, packs, stream)) return;
   }
   read_twice<<<rows, columns > 8192 ? 1024 : 256, 0, stream>>>((const T*)x, (T*)y, columns);
 }
