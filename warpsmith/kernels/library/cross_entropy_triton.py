@@ -28,6 +28,8 @@ CONFIGS = [
 LOWEST = tl.constexpr(torch.finfo(torch.float32).min)
 LOG2_E = tl.constexpr(1.44269504)
 PADDING = tl.constexpr(-100)
+PACK = tl.constexpr(8)  # logits in the widest load, which must be aligned
+ALIGNED = 16  # Triton knows that rows are aligned only if this divides their length
 
 
 @triton.jit
@@ -63,11 +65,28 @@ def _loss(label, chosen, top, total) -> tl.tensor:
 
 
 @triton.jit
-def _whole_rows(logits, target, loss, vocab, BLOCK: tl.constexpr) -> None:
+def _trim(start, count) -> tuple[tl.tensor, ...]:
+    """The start and count of a span's aligned middle, and the places and mask of its two ends."""
+    end, side = start + count, tl.arange(0, 2 * PACK)
+    first, last = (start + PACK - 1) // PACK * PACK, end // PACK * PACK
+    ends = tl.where(side < PACK, start + side, last + side - PACK)
+    real = tl.where(side < PACK, ends < first, ends >= first) & (ends < end)
+    return first, (last - first).to(tl.int32), ends, real
+
+
+@triton.jit
+def _whole_rows(logits, target, loss, vocab, BLOCK: tl.constexpr, RAGGED: tl.constexpr) -> None:
     row = tl.program_id(0).to(tl.int64)
     label, chosen = _read_label(logits, target, row, vocab)
-    tops, totals = _stream(logits + row * vocab, vocab, BLOCK)
+    start = row * vocab
+    if RAGGED:  # or each logit would be a load of its own, and a group would span eight threads
+        start, vocab, ends, real = _trim(start, vocab)
+        rest = tl.load(logits + ends, real, -float("inf")).to(tl.float32)
+    tops, totals = _stream(logits + start, vocab, BLOCK)
     top, total = _merge(tops, totals)
+    if RAGGED:
+        raised = tl.maximum(top, tl.max(rest))
+        top, total = raised, total * tl.exp(top - raised) + tl.sum(tl.exp(rest - raised))
     tl.store(loss + row, _loss(label, chosen, top, total))
 
 
@@ -122,5 +141,7 @@ def run(
             num_warps=1, launch_pdl=overlap,
         )  # fmt: skip
     else:
-        _whole_rows[(rows,)](logits, target, loss, vocab, block, num_warps=warps)
+        _whole_rows[(rows,)](
+            logits, target, loss, vocab, block, vocab % ALIGNED > 0, num_warps=warps
+        )
     return loss

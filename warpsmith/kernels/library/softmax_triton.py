@@ -23,6 +23,8 @@ CONFIGS = [
 
 # A finite first maximum, or a masked block would give NaN.
 LOWEST = tl.constexpr(torch.finfo(torch.float32).min)
+PACK = tl.constexpr(8)  # logits in the widest load, which must be aligned
+ALIGNED = 16  # Triton knows that rows are aligned only if this divides their length
 
 
 @triton.jit
@@ -32,16 +34,36 @@ def _read(row, offsets, columns, POLICY: tl.constexpr) -> tl.tensor:
 
 
 @triton.jit
-def _whole_rows(x, y, columns, BLOCK: tl.constexpr) -> None:
+def _trim(start, count) -> tuple[tl.tensor, ...]:
+    """The start and count of a span's aligned middle, and the places and mask of its two ends."""
+    end, side = start + count, tl.arange(0, 2 * PACK)
+    first, last = (start + PACK - 1) // PACK * PACK, end // PACK * PACK
+    ends = tl.where(side < PACK, start + side, last + side - PACK)
+    real = tl.where(side < PACK, ends < first, ends >= first) & (ends < end)
+    return first, (last - first).to(tl.int32), ends, real
+
+
+@triton.jit
+def _include(top, total, values) -> tuple[tl.tensor, ...]:
+    raised = tl.maximum(top, tl.max(values))
+    return raised, total * tl.exp(top - raised) + tl.sum(tl.exp(values - raised))
+
+
+@triton.jit
+def _whole_rows(x, y, columns, BLOCK: tl.constexpr, RAGGED: tl.constexpr) -> None:
     start = tl.program_id(0).to(tl.int64) * columns
+    if RAGGED:
+        start, columns, ends, real = _trim(start, columns)
+        rest = tl.load(x + ends, real, -float("inf")).to(tl.float32)
     blocks = tl.cdiv(columns, BLOCK)
     top = tl.full((), LOWEST, tl.float32)
     total = tl.full((), 0.0, tl.float32)
     for block in range(blocks):
         values = _read(x + start, block * BLOCK + tl.arange(0, BLOCK), columns, "evict_last")
-        raised = tl.maximum(top, tl.max(values))
-        total = total * tl.exp(top - raised) + tl.sum(tl.exp(values - raised))
-        top = raised
+        top, total = _include(top, total, values)
+    if RAGGED:
+        top, total = _include(top, total, rest)
+        tl.store(y + ends, tl.exp(rest - top) / total, real)
     scale = 1 / total
     for block in range(blocks):
         offsets = (blocks - 1 - block) * BLOCK + tl.arange(0, BLOCK)
@@ -84,5 +106,5 @@ def run(x: torch.Tensor, block: int = 32768, warps: int = 32, split: bool = Fals
             x, summaries, y, columns, parts, block, padded, num_warps=warps
         )
     else:
-        _whole_rows[(rows,)](x, y, columns, block, num_warps=warps)
+        _whole_rows[(rows,)](x, y, columns, block, columns % ALIGNED > 0, num_warps=warps)
     return y
