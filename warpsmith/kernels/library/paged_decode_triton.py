@@ -182,7 +182,7 @@ def run(
     team = 1 if alone else next((size for size in TEAMS if size >= batch), TEAMS[-1])
     teams = triton.cdiv(batch, team)
     least = triton.cdiv(alone or LEAST_SHARE, block)
-    workers = max(1, sms * per_sm // (kv_heads * (1 if alone else teams)))
+    workers = max(1, sms * per_sm // kv_heads)  # for each team, since the last may be nearly empty
     workers = min(workers, triton.cdiv(min(team, batch) * triton.cdiv(capacity, block), least))
     # The merge takes a sequence's parts in one step if it can, but its width decides the bits.
     usual = triton.next_power_of_2(triton.cdiv(workers, min(team, batch)))
