@@ -35,6 +35,7 @@ CONFIGS = [
 
 INVERSE_OF_LARGEST = tl.constexpr(1 / 448)  # on a GPU, PyTorch multiplies to divide by a number
 LONGEST = 32768  # values that a program holds; a longer row is read twice
+FARTHEST = 8  # rows; a stride is compiled in, and that of last tokens varies with the prompt
 DEPTH = tl.constexpr(128)  # products that tensor cores add up before fp32 takes over
 GROUP = tl.constexpr(16)  # tiles of tokens that run side by side, and so share weights in L2
 
@@ -146,6 +147,8 @@ def run(
     gpu = torch.cuda.get_device_properties(x.device) if x.is_cuda else None
     pdl = gpu is not None and gpu.major >= 9
     tma = tma and (pdl or gpu is None)
+    if x.stride(0) > FARTHEST * k:
+        x = x.clone(memory_format=torch.contiguous_format)
     quantized = x.new_empty(tokens, k, dtype=weight.dtype)
     token_scale = x.new_empty(tokens, 1, dtype=torch.float32)
     block = min(LONGEST, triton.next_power_of_2(k))

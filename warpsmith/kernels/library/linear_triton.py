@@ -36,6 +36,7 @@ CONFIGS = [
 ]
 
 STORED = tl.constexpr(8192)  # outputs that TMA stores at once, from what the stages leave free
+FARTHEST = 8  # rows; a stride is compiled in, and that of last tokens varies with the prompt
 
 
 @triton.jit
@@ -103,6 +104,8 @@ def run(
     height, width, depth = tile
     gpu = torch.cuda.get_device_properties(x.device) if x.is_cuda else None
     tma = tma and k % 8 == 0 and n % 8 == 0 and (gpu is None or gpu.major >= 9)
+    if x.stride(0) > FARTHEST * k:
+        x = x.clone(memory_format=torch.contiguous_format)
     if k % 8:  # rows that are not aligned to 16 bytes pass through registers
         height, width, depth, warps = min(height, 64), min(width, 64), 64, 4
     elif x.storage_offset() % 8 or x.stride(0) % 8 or x.stride(0) < k:

@@ -31,6 +31,7 @@ CONFIGS = [
 DEPTH = tl.constexpr(128)  # weights that share a scale
 GROUP = tl.constexpr(8)  # tiles of tokens that run side by side, and so share weights in L2
 SHORTEST = 512  # a shorter part of the depth would not repay the adding up
+FARTHEST = 8  # rows; a stride is compiled in, and that of last tokens varies with the prompt
 BLOCK = tl.constexpr(1024)  # outputs for a program that adds up
 
 
@@ -102,7 +103,8 @@ def run(
         wide = x.new_empty(n, k)
         _widen[(triton.cdiv(n * steps, 32),)](packed, scale, wide, n * steps, 32)
         return F.linear(x, wide)
-    if x.storage_offset() % 8 or x.stride(0) % 8:  # asynchronous copies move 16 aligned bytes
+    # Asynchronous copies move 16 aligned bytes.
+    if x.storage_offset() % 8 or x.stride(0) % 8 or x.stride(0) > FARTHEST * k:
         x = x.clone(memory_format=torch.contiguous_format)
     height, width = tile
     width = min(width, max(16, triton.next_power_of_2(tokens)))

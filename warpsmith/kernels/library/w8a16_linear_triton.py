@@ -30,6 +30,7 @@ CONFIGS = [
 
 GROUP = tl.constexpr(8)  # tiles of tokens that run side by side, and so share weights in L2
 SHORTEST = 512  # a shorter part of the depth would not repay the adding up
+FARTHEST = 8  # rows; a stride is compiled in, and that of last tokens varies with the prompt
 BLOCK = tl.constexpr(1024)  # values for a program of the passes before and after a product
 
 
@@ -89,7 +90,7 @@ def run(
         wide = x.new_empty(n, k)
         _widen[(n,)](weight, scale, wide, k, num_warps=8)
         return F.linear(x, wide)
-    if x.storage_offset() % 8 or x.stride(0) % 8:
+    if x.storage_offset() % 8 or x.stride(0) % 8 or x.stride(0) > FARTHEST * k:
         x = x.clone(memory_format=torch.contiguous_format)
     height, width, depth = tile
     width = min(width, max(16, triton.next_power_of_2(tokens)))
