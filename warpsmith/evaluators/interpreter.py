@@ -47,6 +47,15 @@ def mend_interpreter() -> None:
             torch.tensor(data).clamp(-most, most).to(torch.float8_e4m3fn).view(torch.uint8).numpy()
         )
 
+    def combine(builder: Any, left: Any, right: Any, operation: Any) -> Any:
+        """Triton gives a comparison its operands' type, so a scalar one spreads to no mask."""
+        result = combine_as_usual(builder, left, right, operation)
+        if result.data.dtype == bool:
+            result.dtype = triton.language.int1
+        return result
+
+    combine_as_usual = interpreter.InterpreterBuilder.binary_op
+    interpreter.InterpreterBuilder.binary_op = combine
     patch_as_usual, convert_as_usual = interpreter._patch_lang_tensor, interpreter._convert_float
     interpreter._patch_lang_tensor, interpreter._convert_float = patch_tensor, convert
 
