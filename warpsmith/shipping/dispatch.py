@@ -213,11 +213,15 @@ def _distance(workload: Mapping[str, int], sizes: Mapping[str, int]) -> float:
 
 
 def _sizes_to_compile(rule: Rule) -> list[dict[str, int]]:
-    """Triton compiles anew for a size of 1, for one that 16 does not divide, and per block size."""
+    """Triton compiles anew for a size of 1, for one that 16 does not divide, and per block size.
+
+    What one axis selects may depend on the others, so those are tried large and small.
+    """
     points = [rule.workload]
+    lowest = {axis: low for axis, (low, _) in rule.ranges.items()}
     for axis, (low, high) in rule.ranges.items():
         powers = [1 << bits for bits in range(high.bit_length())]
         for size in {low, high, high - 1, *powers, *(power - 1 for power in powers)}:
-            if low <= size <= high and size != rule.workload[axis]:
-                points.append({**rule.workload, axis: size})
-    return points
+            if low <= size <= high:
+                points += [{**rule.workload, axis: size}, {**lowest, axis: size}]
+    return [point for index, point in enumerate(points) if point not in points[:index]]

@@ -35,31 +35,29 @@ CONFIGS = [
 
 INVERSE_OF_LARGEST = tl.constexpr(1 / 448)  # on a GPU, PyTorch multiplies to divide by a number
 LONGEST = 32768  # values that a program holds; a longer row is read twice
-FARTHEST = 8  # rows; a stride is compiled in, and that of last tokens varies with the prompt
 DEPTH = tl.constexpr(128)  # products that tensor cores add up before fp32 takes over
 GROUP = tl.constexpr(16)  # tiles of tokens that run side by side, and so share weights in L2
 
 
 @triton.jit
 def _quantize(
-    x, quantized, scales,
-    K: tl.constexpr, STRIDE: tl.constexpr, BLOCK: tl.constexpr, PDL: tl.constexpr,
-) -> None:  # fmt: skip
+    x, quantized, scales, stride, K: tl.constexpr, BLOCK: tl.constexpr, PDL: tl.constexpr
+) -> None:
     if PDL:
         gdc_launch_dependents()
     token = tl.program_id(0).to(tl.int64)
     k = tl.arange(0, BLOCK)
-    values = tl.load(x + token * STRIDE + k, k < K, 0.0).to(tl.float32)
+    values = tl.load(x + token * stride + k, k < K, 0.0).to(tl.float32)
     largest = tl.max(tl.abs(values))
     for start in range(BLOCK, K, BLOCK):
-        rest = tl.load(x + token * STRIDE + start + k, start + k < K, 0.0).to(tl.float32)
+        rest = tl.load(x + token * stride + start + k, start + k < K, 0.0).to(tl.float32)
         largest = tl.maximum(largest, tl.max(tl.abs(rest)))
     scale = tl.maximum(largest, 1e-12) * INVERSE_OF_LARGEST
     tl.store(scales + token, scale)
     # Quotients of 16-bit values often fall on a tie, so an approximate division would show.
     tl.store(quantized + token * K + k, tl.div_rn(values, scale), k < K)
     for start in range(BLOCK, K, BLOCK):
-        rest = tl.load(x + token * STRIDE + start + k, start + k < K, 0.0).to(tl.float32)
+        rest = tl.load(x + token * stride + start + k, start + k < K, 0.0).to(tl.float32)
         tl.store(quantized + token * K + start + k, tl.div_rn(rest, scale), start + k < K)
 
 
@@ -147,13 +145,11 @@ def run(
     gpu = torch.cuda.get_device_properties(x.device) if x.is_cuda else None
     pdl = gpu is not None and gpu.major >= 9
     tma = tma and (pdl or gpu is None)
-    if x.stride(0) > FARTHEST * k:
-        x = x.clone(memory_format=torch.contiguous_format)
     quantized = x.new_empty(tokens, k, dtype=weight.dtype)
     token_scale = x.new_empty(tokens, 1, dtype=torch.float32)
     block = min(LONGEST, triton.next_power_of_2(k))
     _quantize[(tokens,)](
-        x, quantized, token_scale, k, x.stride(0), block, pdl and tile is not None,
+        x, quantized, token_scale, x.stride(0), k, block, pdl and tile is not None,
         num_warps=min(32, max(1, block // (32 * per_thread))),
     )  # fmt: skip
     if tile is None:

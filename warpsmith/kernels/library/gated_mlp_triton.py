@@ -36,24 +36,26 @@ GROUP = tl.constexpr(16)  # tiles of tokens that run side by side, and so share 
 
 @triton.jit
 def _load(
-    matrix, first, rows, start, K: tl.constexpr, STRIDE: tl.constexpr,
-    ROWS: tl.constexpr, DEPTH: tl.constexpr, TMA: tl.constexpr,
+    matrix, stride, first, rows, start,
+    K: tl.constexpr, ROWS: tl.constexpr, DEPTH: tl.constexpr, TMA: tl.constexpr,
 ) -> tl.tensor:  # fmt: skip
     if TMA:
         part = matrix.load([first, start])
     else:
         row, k = first + tl.arange(0, ROWS)[:, None], start + tl.arange(0, DEPTH)[None, :]
         inside = (row < rows) & ((k < K) | (K % DEPTH == 0))
-        part = tl.load(matrix + row.to(tl.int64) * STRIDE + k, inside, 0.0)
+        part = tl.load(matrix + row.to(tl.int64) * stride + k, inside, 0.0)
     return part
 
 
-@triton.jit(do_not_specialize=["tokens"])
+@triton.jit(do_not_specialize=["tokens", "stride"])
 def _product(
-    x, weight, gate, y, tokens, N: tl.constexpr, K: tl.constexpr, STRIDE: tl.constexpr,
+    x, weight, gate, y, tokens, stride, N: tl.constexpr, K: tl.constexpr,
     TOKENS: tl.constexpr, OUTPUTS: tl.constexpr, DEPTH: tl.constexpr,
     TMA: tl.constexpr, PDL: tl.constexpr,
 ) -> None:  # fmt: skip
+    if K % 8 == 0:
+        stride = stride // 8 * 8  # shows that rows are aligned, with no compile for each stride
     SPAN: tl.constexpr = GROUP * triton.cdiv(N, OUTPUTS)
     first, place = tl.program_id(0) // SPAN * GROUP, tl.program_id(0) % SPAN
     group = tl.minimum(tl.cdiv(tokens, TOKENS) - first, GROUP)
@@ -62,10 +64,10 @@ def _product(
     if PDL and gate is None:
         gdc_wait()
     for start in range(0, K, DEPTH):
-        inputs = _load(x, top, tokens, start, K, STRIDE, TOKENS, DEPTH, TMA)
-        sums = tl.dot(inputs, _load(weight, left, N, start, K, K, OUTPUTS, DEPTH, TMA).T, sums)
+        inputs = _load(x, stride, top, tokens, start, K, TOKENS, DEPTH, TMA)
+        sums = tl.dot(inputs, _load(weight, K, left, N, start, K, OUTPUTS, DEPTH, TMA).T, sums)
         if gate is not None:
-            gates = tl.dot(inputs, _load(gate, left, N, start, K, K, OUTPUTS, DEPTH, TMA).T, gates)
+            gates = tl.dot(inputs, _load(gate, K, left, N, start, K, OUTPUTS, DEPTH, TMA).T, gates)
     if gate is not None:
         if PDL:  # any sooner, and the second product would crowd onto the first free processors
             gdc_launch_dependents()
@@ -91,7 +93,7 @@ def _multiply(
     ]
     y = x.new_empty(tokens, n)
     _product[(triton.cdiv(tokens, height) * triton.cdiv(n, width),)](
-        *operands, y, tokens, n, k, x.stride(0), height, width, depth, tma, pdl,
+        *operands, y, tokens, x.stride(0), n, k, height, width, depth, tma, pdl,
         num_stages=stages, num_warps=warps, launch_pdl=pdl and gate is None,
     )  # fmt: skip
     return y

@@ -86,9 +86,9 @@ def _place(counts, EXPERTS: tl.constexpr, BLOCKS: tl.constexpr, WIDTH: tl.conste
 
 
 @triton.jit
-def _gather(x, slots, k, inside, STRIDE: tl.constexpr, SHARE: tl.constexpr) -> tl.tensor:
+def _gather(x, stride, slots, k, inside, SHARE: tl.constexpr) -> tl.tensor:
     """Columns k of the slots' inputs, transposed. SHARE slots have the same row of x."""
-    rows = x + (tl.maximum(slots, 0) // SHARE).to(tl.int64) * STRIDE
+    rows = x + (tl.maximum(slots, 0) // SHARE).to(tl.int64) * stride
     return tl.load(rows[None, :] + k[:, None], (slots >= 0)[None, :] & inside[:, None], 0.0)
 
 
@@ -122,8 +122,8 @@ def _finish(upper, lower, slots, y, weight, block, N: tl.constexpr) -> None:
 
 @triton.jit
 def _tile(
-    x, matrix, descriptor, y, weights, expert, block, slots, more,
-    N: tl.constexpr, K: tl.constexpr, X_STRIDE: tl.constexpr, WEIGHTS_STRIDE: tl.constexpr,
+    x, stride, matrix, descriptor, y, weights, expert, block, slots, more,
+    N: tl.constexpr, K: tl.constexpr, WEIGHTS_STRIDE: tl.constexpr,
     CHOSEN: tl.constexpr, HALF: tl.constexpr, DEPTH: tl.constexpr, PDL: tl.constexpr,
 ) -> None:  # fmt: skip
     """Two halves of a block of rows times the inputs of `slots`, and of `more` unless None."""
@@ -150,25 +150,27 @@ def _tile(
             b = tl.load(below + k[None, :], inside[None, :], 0.0)
         else:
             a, b = descriptor.load([top, start]), descriptor.load([top + gap, start])
-        inputs = _gather(x, slots, k, inside, X_STRIDE, SHARE)
+        inputs = _gather(x, stride, slots, k, inside, SHARE)
         upper, lower = tl.dot(a, inputs, upper), tl.dot(b, inputs, lower)
         if more is not None:
-            others = _gather(x, more, k, inside, X_STRIDE, SHARE)
+            others = _gather(x, stride, more, k, inside, SHARE)
             more_upper, more_lower = tl.dot(a, others, more_upper), tl.dot(b, others, more_lower)
     _finish(upper, lower, slots, y, weight, block, N)
     if more is not None:
         _finish(more_upper, more_lower, more, y, more_weight, block, N)
 
 
-@triton.jit(do_not_specialize=["tokens"])
+@triton.jit(do_not_specialize=["tokens", "stride"])
 def _product(
-    x, matrix, descriptor, y, weights, experts, order, counts, tokens,
+    x, stride, matrix, descriptor, y, weights, experts, order, counts, tokens,
     N: tl.constexpr, K: tl.constexpr, EXPERTS: tl.constexpr, CHOSEN: tl.constexpr,
-    X_STRIDE: tl.constexpr, WEIGHTS_STRIDE: tl.constexpr, EXPERTS_STRIDE: tl.constexpr,
+    WEIGHTS_STRIDE: tl.constexpr, EXPERTS_STRIDE: tl.constexpr,
     HALF: tl.constexpr, DEPTH: tl.constexpr, WIDTH: tl.constexpr, EXTRA: tl.constexpr,
     BLOCKS: tl.constexpr, PDL: tl.constexpr,
 ) -> None:  # fmt: skip
     """The first product if `weights` is None, and otherwise the second."""
+    if K % 8 == 0 and N % 8 == 0:
+        stride = stride // 8 * 8  # shows that rows are aligned, with no compile for each stride
     if PDL:
         # The second product reads the lists before it waits, so it must not start before they end.
         if weights is None:
@@ -191,14 +193,14 @@ def _product(
     if EXTRA and count > WIDTH:
         place = WIDTH + tl.arange(0, EXTRA)
         _tile(
-            x, matrix, descriptor, y, weights, expert, block, slots,
+            x, stride, matrix, descriptor, y, weights, expert, block, slots,
             tl.load(listed + place, place < count, -1),
-            N, K, X_STRIDE, WEIGHTS_STRIDE, CHOSEN, HALF, DEPTH, PDL,
+            N, K, WEIGHTS_STRIDE, CHOSEN, HALF, DEPTH, PDL,
         )  # fmt: skip
     elif count > 0:
         _tile(
-            x, matrix, descriptor, y, weights, expert, block, slots, None,
-            N, K, X_STRIDE, WEIGHTS_STRIDE, CHOSEN, HALF, DEPTH, PDL,
+            x, stride, matrix, descriptor, y, weights, expert, block, slots, None,
+            N, K, WEIGHTS_STRIDE, CHOSEN, HALF, DEPTH, PDL,
         )  # fmt: skip
 
 
@@ -263,9 +265,9 @@ def run(
             descriptor = TensorDescriptor.from_tensor(matrix.flatten(0, 1), [rows // 2, depth])
         blocks = triton.cdiv(matrix.shape[1], rows)
         _product[(tiles * blocks,)](
-            source, matrix, descriptor, target, factors, experts, order, counts, tokens,
-            target.shape[1], source.shape[1], count, chosen,
-            source.stride(0), weights.stride(0), experts.stride(0),
+            source, source.stride(0), matrix, descriptor, target, factors, experts, order, counts,
+            tokens, target.shape[1], source.shape[1], count, chosen,
+            weights.stride(0), experts.stride(0),
             rows // 2, depth, width, extra, blocks, pdl, num_stages=stages, num_warps=warps,
             launch_pdl=pdl and (order is not None or factors is not None),
         )  # fmt: skip

@@ -68,7 +68,7 @@ def _pick(values, chosen) -> tl.tensor:
     return tl.sum(tl.where(chosen, values, 0))
 
 
-@triton.jit(do_not_specialize=["batch", "capacity", "workers", "least"])
+@triton.jit(do_not_specialize=["table_stride", "batch", "capacity", "workers", "least"])
 def _attend(
     q, k_pages, v_pages, table, lengths, sums, norms,
     q_stride, head_stride, table_stride, batch, capacity, workers, least,

@@ -26,17 +26,17 @@ CONFIGS = [
     )
 ]
 
+TALLEST = 65535  # programs along the second axis of a grid
 LOG2_E = tl.constexpr(math.log2(math.e))
 
 
-@triton.jit
+@triton.jit(do_not_specialize=["tokens"])
 def _swiglu(
-    gate, up, y, gate_stride, up_stride, width,
-    BLOCK: tl.constexpr, BLOCKS: tl.constexpr, POLICY: tl.constexpr,
-) -> None:  # fmt: skip
-    token = (tl.program_id(0) // BLOCKS).to(tl.int64)
-    columns = tl.program_id(0) % BLOCKS * BLOCK + tl.arange(0, BLOCK)
-    real = columns < width
+    gate, up, y, gate_stride, up_stride, tokens, width, BLOCK: tl.constexpr, POLICY: tl.constexpr
+) -> None:
+    token = (tl.program_id(2) * tl.num_programs(1) + tl.program_id(1)).to(tl.int64)
+    columns = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    real = (columns < width) & (token < tokens)
     gates = tl.load(gate + token * gate_stride + columns, real, eviction_policy=POLICY)
     ups = tl.load(up + token * up_stride + columns, real, eviction_policy=POLICY)
     gates = gates.to(tl.float32)
@@ -49,9 +49,9 @@ def run(
 ) -> torch.Tensor:
     tokens, width = gate.shape
     y = gate.new_empty(gate.shape)
-    blocks = triton.cdiv(width, block)
-    _swiglu[(tokens * blocks,)](
-        gate, up, y, gate.stride(0), up.stride(0), width,
-        block, blocks, "evict_first" if evict else "", num_warps=warps,
+    layers = triton.cdiv(tokens, TALLEST)
+    _swiglu[triton.cdiv(width, block), triton.cdiv(tokens, max(1, layers)), layers](
+        gate, up, y, gate.stride(0), up.stride(0), tokens, width,
+        block, "evict_first" if evict else "", num_warps=warps,
     )  # fmt: skip
     return y

@@ -31,7 +31,6 @@ CONFIGS = [
 DEPTH = tl.constexpr(128)  # weights that share a scale
 GROUP = tl.constexpr(8)  # tiles of tokens that run side by side, and so share weights in L2
 SHORTEST = 512  # a shorter part of the depth would not repay the adding up
-FARTHEST = 8  # rows; a stride is compiled in, and that of last tokens varies with the prompt
 BLOCK = tl.constexpr(1024)  # outputs for a program that adds up
 
 
@@ -45,12 +44,13 @@ def _unpack(packed, DTYPE: tl.constexpr) -> tl.tensor:
     return bits.to(DTYPE, bitcast=True) - (BASE + 8)
 
 
-@triton.jit(do_not_specialize=["tokens"])
+@triton.jit(do_not_specialize=["tokens", "stride"])
 def _product(
-    x, packed, scales, y, tokens,
-    N: tl.constexpr, K: tl.constexpr, STRIDE: tl.constexpr, PART: tl.constexpr,
+    x, packed, scales, y, tokens, stride,
+    N: tl.constexpr, K: tl.constexpr, PART: tl.constexpr,
     OUTPUTS: tl.constexpr, TOKENS: tl.constexpr,
 ) -> None:  # fmt: skip
+    stride = stride // 8 * 8  # shows that rows are aligned, with no compile for each stride
     SPAN: tl.constexpr = GROUP * triton.cdiv(N, OUTPUTS)
     first, place = tl.program_id(0) // SPAN * GROUP, tl.program_id(0) % SPAN
     group = tl.minimum(tl.cdiv(tokens, TOKENS) - first, GROUP)
@@ -59,7 +59,7 @@ def _product(
     part = tl.program_id(1)
     end = tl.minimum((part + 1) * PART, K // DEPTH)
     rows = packed + n * (K // 2) + tl.arange(0, DEPTH // 2)[None, :]
-    columns = x + token * STRIDE + tl.arange(0, DEPTH)[:, None]
+    columns = x + token * stride + tl.arange(0, DEPTH)[:, None]
     scales += n * (K // DEPTH)
     scale = tl.load(scales + part * PART, n < N, 0.0)
     sums = tl.zeros((OUTPUTS, TOKENS), tl.float32)
@@ -103,8 +103,7 @@ def run(
         wide = x.new_empty(n, k)
         _widen[(triton.cdiv(n * steps, 32),)](packed, scale, wide, n * steps, 32)
         return F.linear(x, wide)
-    # Asynchronous copies move 16 aligned bytes.
-    if x.storage_offset() % 8 or x.stride(0) % 8 or x.stride(0) > FARTHEST * k:
+    if x.storage_offset() % 8 or x.stride(0) % 8:  # asynchronous copies move 16 aligned bytes
         x = x.clone(memory_format=torch.contiguous_format)
     height, width = tile
     width = min(width, max(16, triton.next_power_of_2(tokens)))
@@ -116,7 +115,7 @@ def run(
     y = x.new_empty(tokens, n)
     sums = y if parts == 1 else x.new_empty(parts, tokens, n, dtype=torch.float32)
     _product[tiles, parts](
-        x, packed, scale, sums, tokens, n, k, x.stride(0), part, height, width,
+        x, packed, scale, sums, tokens, x.stride(0), n, k, part, height, width,
         num_stages=stages, num_warps=warps,
     )  # fmt: skip
     if parts > 1:

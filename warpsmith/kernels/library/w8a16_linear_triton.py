@@ -30,16 +30,16 @@ CONFIGS = [
 
 GROUP = tl.constexpr(8)  # tiles of tokens that run side by side, and so share weights in L2
 SHORTEST = 512  # a shorter part of the depth would not repay the adding up
-FARTHEST = 8  # rows; a stride is compiled in, and that of last tokens varies with the prompt
 BLOCK = tl.constexpr(1024)  # values for a program of the passes before and after a product
 
 
-@triton.jit(do_not_specialize=["tokens"])
+@triton.jit(do_not_specialize=["tokens", "stride"])
 def _product(
-    x, weight, scale, y, tokens,
-    N: tl.constexpr, K: tl.constexpr, STRIDE: tl.constexpr, PART: tl.constexpr,
+    x, weight, scale, y, tokens, stride,
+    N: tl.constexpr, K: tl.constexpr, PART: tl.constexpr,
     OUTPUTS: tl.constexpr, TOKENS: tl.constexpr, DEPTH: tl.constexpr,
 ) -> None:  # fmt: skip
+    stride = stride // 8 * 8  # shows that rows are aligned, with no compile for each stride
     SPAN: tl.constexpr = GROUP * triton.cdiv(N, OUTPUTS)
     first, place = tl.program_id(0) // SPAN * GROUP, tl.program_id(0) % SPAN
     group = tl.minimum(tl.cdiv(tokens, TOKENS) - first, GROUP)
@@ -52,7 +52,7 @@ def _product(
         k = step * DEPTH + tl.arange(0, DEPTH)
         inside = (k < K) | (K % DEPTH == 0)
         rows = tl.load(weight + n * K + k[None, :], (n < N) & inside[None, :], 0)
-        inputs = tl.load(x + token * STRIDE + k[:, None], (token < tokens) & inside[:, None], 0.0)
+        inputs = tl.load(x + token * stride + k[:, None], (token < tokens) & inside[:, None], 0.0)
         # Left to accumulate from registers, Hopper's tensor cores wait after every instruction.
         sums += tl.dot(rows.to(inputs.dtype), inputs) * factor
     tl.store(y + (part * tokens + token) * N + n, sums, (n < N) & (token < tokens))
@@ -90,7 +90,7 @@ def run(
         wide = x.new_empty(n, k)
         _widen[(n,)](weight, scale, wide, k, num_warps=8)
         return F.linear(x, wide)
-    if x.storage_offset() % 8 or x.stride(0) % 8 or x.stride(0) > FARTHEST * k:
+    if x.storage_offset() % 8 or x.stride(0) % 8:
         x = x.clone(memory_format=torch.contiguous_format)
     height, width, depth = tile
     width = min(width, max(16, triton.next_power_of_2(tokens)))
@@ -103,7 +103,7 @@ def run(
     y = x.new_empty(tokens, n)
     sums = y if parts == 1 else x.new_empty(parts, tokens, n, dtype=torch.float32)
     _product[tiles, parts](
-        x, weight, scale, sums, tokens, n, k, x.stride(0), part, height, width, depth,
+        x, weight, scale, sums, tokens, x.stride(0), n, k, part, height, width, depth,
         num_stages=stages, num_warps=warps,
     )  # fmt: skip
     if parts > 1:
