@@ -18,11 +18,13 @@ PRODUCTS = ["tokens=5,inputs=896,outputs=4864", "tokens=301,inputs=3584,outputs=
 VOCABULARIES = ["rows=3,vocab=151936", "rows=70,vocab=50257"]
 HEADS = ["heads=14,kv_heads=2,head=64", "heads=40,kv_heads=8,head=128"]
 WORKLOADS = {
-    **dict.fromkeys(["rmsnorm", "add_rmsnorm"], NORMS),
-    **dict.fromkeys(["linear", "w8a16_linear", "w4a16_linear", "fp8_linear"], PRODUCTS),
+    "rmsnorm": [*NORMS, "tokens=1204,hidden=128"],
+    "add_rmsnorm": NORMS,
+    "linear": [*PRODUCTS, "tokens=301,inputs=768,outputs=50257"],
+    **dict.fromkeys(["w8a16_linear", "w4a16_linear", "fp8_linear"], PRODUCTS),
     **dict.fromkeys(["cross_entropy", "top_p"], VOCABULARIES),
     "softmax": ["rows=3,columns=151936", "rows=70,columns=50257"],
-    "swiglu": ["tokens=3,inner=4864", "tokens=301,inner=11008"],
+    "swiglu": ["tokens=3,inner=4864", "tokens=301,inner=11008", "tokens=70001,inner=768"],
     "gated_mlp": ["tokens=5,hidden=896,inner=4864", "tokens=70,hidden=1024,inner=3072"],
     "rope": [f"tokens=37,{heads}" for heads in HEADS],
     "paged_decode": [

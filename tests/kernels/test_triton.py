@@ -15,6 +15,12 @@ from warpsmith.kernels.catalog import op_names
 SHARED_KIB = {"sm_80": 163, "sm_90": 227, "sm_100": 227, "sm_120": 99}
 
 
+def gpu(architecture):
+    room = SHARED_KIB[architecture] << 10
+    limits = {"type": "cuda", "architecture": architecture, "processors": 100, "shared_bytes": room}
+    return describe_device("cpu").model_copy(update=limits).model_dump_json()
+
+
 @cache
 def findings(*arguments, **environment):
     command = [sys.executable, Path(__file__).with_name("without_gpu.py"), *arguments]
@@ -25,7 +31,7 @@ def findings(*arguments, **environment):
 
 @pytest.mark.parametrize("op", op_names())
 def test_each_configuration_is_right_in_the_interpreter(op):
-    error = findings(TRITON_INTERPRET="1")[op]
+    error = findings("interpreted", TRITON_INTERPRET="1")[op]
     assert isinstance(error, float), error
     assert error <= 1
 
@@ -35,8 +41,19 @@ def test_each_configuration_is_right_in_the_interpreter(op):
 def test_the_first_configuration_compiles_and_fits(architecture, op):
     if (op, architecture) == ("fp8_linear", "sm_80"):
         pytest.skip("it has no fp8")
-    room = SHARED_KIB[architecture] << 10
-    gpu = {"type": "cuda", "architecture": architecture, "processors": 100, "shared_bytes": room}
-    shared = findings(describe_device("cpu").model_copy(update=gpu).model_dump_json())[op]
+    shared = findings("compiled", gpu(architecture))[op]
     assert isinstance(shared, int), shared
-    assert shared <= room
+    assert shared <= SHARED_KIB[architecture] << 10
+
+
+@pytest.mark.parametrize("op", op_names())
+def test_nothing_compiles_after_the_warm_up(op):
+    assert findings("stalls", gpu("sm_90"))[op] == []
+
+
+@pytest.mark.parametrize("op", ["softmax", "cross_entropy", "linear"])
+def test_an_odd_vocabulary_is_still_loaded_in_wide_pieces(op):
+    wanted = "cp.async.bulk.tensor" if op == "linear" else "v4"
+    loads = findings("odd_code", gpu("sm_90"))[op]
+    assert isinstance(loads, list), loads
+    assert any(load.endswith(wanted) for load in loads)

@@ -1,7 +1,8 @@
 """Memory limits RMSNorm, so a program holds its row in registers and reads it once.
 
 With few tokens, latency is the limit instead. The weight is then fetched beside the row and not
-after the sum, and several programs may share the writing of one row.
+after the sum, and several programs may share the writing of one row. Rows as short as a head
+would leave most threads idle, so a program takes several of those.
 """
 
 import torch
@@ -25,6 +26,23 @@ CONFIGS = [
         (32, 4, False),
     )
 ]
+
+SHORTEST = 512  # values in a row that has a program of its own
+SHARED = 2048  # values of shorter rows in one program
+
+
+@triton.jit(do_not_specialize=["tokens"])
+def _short_rows(
+    x, weight, y, stride, tokens, hidden, share, eps,
+    ROWS: tl.constexpr, WIDTH: tl.constexpr, POLICY: tl.constexpr,
+) -> None:  # fmt: skip
+    token = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)[:, None]
+    columns = tl.arange(0, WIDTH)[None, :]
+    real = (token < tokens) & (columns < hidden)
+    rows = tl.load(x + token * stride + columns, real, 0.0, eviction_policy=POLICY).to(tl.float32)
+    gain = tl.load(weight + columns.broadcast_to(ROWS, WIDTH), real, 0.0).to(tl.float32)
+    scale = tl.rsqrt(tl.sum(rows * rows, 1, keep_dims=True) * share + eps)
+    tl.store(y + token * hidden + columns, rows * gain * scale, real)
 
 
 @triton.jit
@@ -50,10 +68,17 @@ def run(
 ) -> torch.Tensor:
     tokens, hidden = x.shape
     y = x.new_empty(x.shape)
-    block = max(512, 1 << (hidden - 1).bit_length())
+    block, policy = triton.next_power_of_2(hidden), "evict_first" if evict else ""
+    if block < SHORTEST:
+        rows = SHARED // block
+        _short_rows[(triton.cdiv(tokens, rows),)](
+            x, weight, y, x.stride(0), tokens, hidden, 1 / hidden, 1e-6,
+            rows, block, policy, num_warps=SHARED // (32 * per_thread),
+        )  # fmt: skip
+        return y
     warps = min(32, max(1, block // (32 * per_thread)))
     _rmsnorm[tokens, triton.cdiv(hidden, block // parts)](
         x, weight, y, x.stride(0), hidden, 1 / hidden, 1e-6,
-        block, block // parts, "evict_first" if evict else "", num_warps=warps,
+        block, block // parts, policy, num_warps=warps,
     )  # fmt: skip
     return y
