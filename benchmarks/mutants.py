@@ -41,7 +41,7 @@ MISTAKES = [
     (r"tl\.float32", "tl.float16"),
 ]
 _ONLY_SPEED = ("#pragma", "__builtin_prefetch")
-OPS = ("cross_entropy", "rmsnorm", "softmax")  # the interpreter is right about these in bf16
+OPS = ("cross_entropy", "rmsnorm", "softmax")  # these have kernels for both devices
 ROWS = 4
 TIMEOUTS = {"cpp": 6, "cuda": 20, "triton": 60}  # some mutants never end; the interpreter is slow
 

@@ -40,19 +40,21 @@ ODD = {"softmax": "columns", "cross_entropy": "vocab", "linear": "outputs"}  # G
 
 
 def interpreted(op, kernel):
-    """The largest error, as a share of the tolerance. The interpreter is wrong about bf16."""
-    context = read_target(op, Variant(dtype="float16")).load()
+    """The largest error, as a share of the tolerance."""
+    context, narrow = (read_target(op, Variant(dtype=each)).load() for each in (None, "float16"))
     small = small_sizes(context, context.cpu_workloads[0].sizes)
-    others = [small | OTHER_PATHS[op]] if op in OTHER_PATHS else []
-    return max(largest_error(op, context, kernel, sizes) for sizes in (small, *others))
+    runs = [(context, small, kernel.CONFIGS), (narrow, small, kernel.CONFIGS[:2])]
+    if op in OTHER_PATHS:
+        runs.append((context, small | OTHER_PATHS[op], kernel.CONFIGS))
+    return max(largest_error(op, kernel, *each) for each in runs)
 
 
-def largest_error(op, context, kernel, sizes):
+def largest_error(op, kernel, context, sizes, configs):
     errors = []
     last = {name: tensor.layouts[-1] for name, tensor in context.inputs.items()}
     harsh = "typical" if op == "moe" else "peaked"  # whose products would overflow fp16
     generator = torch.Generator().manual_seed(0)
-    for number, config in enumerate(kernel.CONFIGS):
+    for number, config in enumerate(configs):
         family, layouts = ("typical", context.timed_layouts) if number % 2 else (harsh, last)
         case = draw_case(context, sizes, family, generator, layouts=layouts)
         inputs = []

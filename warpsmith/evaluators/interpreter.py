@@ -1,5 +1,6 @@
 """Triton without a GPU: each launch is compiled for one, and then interpreted on the CPU."""
 
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -9,7 +10,9 @@ from triton.runtime import interpreter
 from triton.runtime.autotuner import Autotuner
 from triton.runtime.jit import JITFunction
 
-from warpsmith.kernels.toolchain import ARCHITECTURE_WITHOUT_GPU
+from warpsmith.evaluators.libdevice import mend_libdevice
+from warpsmith.evaluators.narrow_floats import mend_narrow_floats
+from warpsmith.kernels.toolchain import ARCHITECTURE_WITHOUT_GPU, NeedsGpu
 
 
 class AbsentGpu:
@@ -38,15 +41,6 @@ def mend_interpreter() -> None:
         # Triton 3.6 calls int() on an array here, which NumPy 2.4 refuses.
         patches.set_attr(tensor, "__index__", lambda scalar: int(scalar.handle.data.item()))
 
-    def convert(data: Any, source: Any, target: Any, rounding: Any) -> Any:
-        """Triton's own does not round to the nearest even value, or saturate, as a GPU does."""
-        if (source, target) != (triton.language.float32, triton.language.float8e4nv):
-            return convert_as_usual(data, source, target, rounding)
-        most = torch.finfo(torch.float8_e4m3fn).max
-        return (
-            torch.tensor(data).clamp(-most, most).to(torch.float8_e4m3fn).view(torch.uint8).numpy()
-        )
-
     def combine(builder: Any, left: Any, right: Any, operation: Any) -> Any:
         """Triton gives a comparison its operands' type, so a scalar one spreads to no mask."""
         result = combine_as_usual(builder, left, right, operation)
@@ -54,10 +48,17 @@ def mend_interpreter() -> None:
             result.dtype = triton.language.int1
         return result
 
-    combine_as_usual = interpreter.InterpreterBuilder.binary_op
-    interpreter.InterpreterBuilder.binary_op = combine
-    patch_as_usual, convert_as_usual = interpreter._patch_lang_tensor, interpreter._convert_float
-    interpreter._patch_lang_tensor, interpreter._convert_float = patch_tensor, convert
+    builder = interpreter.InterpreterBuilder
+    combine_as_usual, builder.binary_op = builder.binary_op, combine
+    patch_as_usual, interpreter._patch_lang_tensor = interpreter._patch_lang_tensor, patch_tensor
+    # It computes each of these in full fp32.
+    precisions = ("ieee", "tf32", "tf32x3", "bf16x3", "bf16x6")
+    options = interpreter.interpreter_builder.options
+    interpreter.interpreter_builder.options = replace(
+        options, allowed_dot_input_precisions=precisions
+    )
+    mend_narrow_floats()
+    mend_libdevice()
 
 
 class Interpreter:
@@ -75,9 +76,11 @@ class Interpreter:
         def run(kernel: Any, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> Any:
             self.was_used = True
             compiled = compile_only(kernel, *args, grid=grid, warmup=True, **kwargs)
-            interpreter.InterpretedFunction(kernel.fn).run(
-                *args, grid=grid, warmup=warmup, **kwargs
-            )
+            interpreted = interpreter.InterpretedFunction(kernel.fn)
+            try:
+                interpreted.run(*args, grid=grid, warmup=warmup, **kwargs)
+            except interpreter.InterpreterError as error:  # the compiler found no fault in it
+                raise NeedsGpu(f"Triton's interpreter cannot run it: {error}") from error
             return compiled
 
         def call(function: Any, *args: Any, **kwargs: Any) -> Any:
