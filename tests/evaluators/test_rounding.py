@@ -2,6 +2,7 @@ import pytest
 import torch
 
 from warpsmith.evaluators.evaluation import Failure
+from warpsmith.evaluators.expected import Expected, Leeway
 from warpsmith.evaluators.expecting import expect
 from warpsmith.kernels.catalog import read_target
 
@@ -27,3 +28,13 @@ def test_only_a_near_miss_is_put_down_to_rounding(context_file, tolerances, is_n
     with pytest.raises(Failure, match="1 of 4,096") as failure:
         expected.check(wrong)
     assert ("rounds too much" in failure.value.reason) == is_near
+
+
+def test_a_reason_names_the_places_on_outer_axes():
+    y = torch.ones(8, 5, 4, 64)
+    wrong = y.clone()
+    wrong[7, 1:3] = 2
+
+    with pytest.raises(Failure) as failure:
+        Expected(y.double(), y, [], [y], Leeway()).check(wrong)
+    assert "index 7 (the last) of axis 0 and indices 1 to 2 of axis 1." in failure.value.reason

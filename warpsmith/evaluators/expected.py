@@ -186,9 +186,12 @@ class Expected:
 
 def _whereabouts(wrong: torch.Tensor) -> str:
     """The part of each axis that holds the wrong elements, where that is not the whole axis."""
-    nouns = [*(f"indices of axis {n}" for n in range(wrong.ndim - 2)), "rows", "columns"]
+    nouns = [("index", "indices", f" of axis {n}") for n in range(wrong.ndim - 2)]
+    nouns += [("row", "rows", ""), ("column", "columns", "")]
     parts = []
-    for axis, noun in enumerate(nouns if wrong.ndim > 1 else ["elements"]):
+    for axis, (one, many, of) in enumerate(
+        nouns if wrong.ndim > 1 else [("element", "elements", "")]
+    ):
         size = wrong.shape[axis]
         others = [other for other in range(wrong.ndim) if other != axis]
         hit = (wrong.any(others) if others else wrong).nonzero()
@@ -197,11 +200,11 @@ def _whereabouts(wrong: torch.Tensor) -> str:
             continue
         if first == last:
             edge = {0: " (the first)", size - 1: " (the last)"}.get(first, "")
-            parts.append(f"{noun.replace('indices', 'index').removesuffix('s')} {first}{edge}")
+            parts.append(f"{one} {first}{edge}{of}")
         elif last == size - 1 or first == 0:
-            parts.append(f"the {'last' if first else 'first'} {len(hit)} {noun}")
+            parts.append(f"the {'last' if first else 'first'} {len(hit)} {many}{of}")
         else:
-            parts.append(f"{noun} {first} to {last}")
+            parts.append(f"{many} {first} to {last}{of}")
     return "all in " + " and ".join(parts) if parts else ""
 
 
