@@ -23,7 +23,7 @@ def add(a, b):
     return a + b
 
 @triton.jit
-def kernel(xs, ys, out):
+def kernel(xs, ys, out, third):
     gdc_wait()
     at = 16 * tl.arange(0, 16)[:, None] + tl.arange(0, 16)[None, :]
     x, y = tl.load(xs + at), tl.load(ys + at)
@@ -37,7 +37,7 @@ def distance(dtype, expression, expected):
     x, y = torch.randn(2, 16, 16).to(vars(torch)[dtype])
     out, wanted = torch.empty(16, 16), eval(expected, {"torch": torch, "x": x, "y": y})
     try:
-        load_module(KERNEL.format(expression), "kernel.py").kernel[(1,)](x, y, out)
+        load_module(KERNEL.format(expression), "kernel.py").kernel[(1,)](x, y, out, 1 / 3)
     except Exception as error:
         return repr(error)
     unit = torch.finfo(x.dtype).eps * wanted.float().abs().clamp(min=1)

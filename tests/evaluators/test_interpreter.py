@@ -16,6 +16,7 @@ CASES = [
     ("bfloat16", "tl.fma(x, y, x)", "(x.float() * y + x).bfloat16()", 0),
     ("bfloat16", "tl.dot(x, y)", "x.float() @ y.float()", 0.01),
     ("bfloat16", "at.to(tl.bfloat16) * x", "torch.arange(256).view(16, 16) * x", 0),
+    ("bfloat16", "x * third + third.to(tl.int32)", "x.float() * (1 / 3)", 0),
     ("bfloat16", "x.to(tl.float16)", "x.half()", 0),
     ("bfloat16", "tl.sum(x * x, 1, keep_dims=True)", "(x * x).sum(1, keepdim=True)", 2),
     ("bfloat16", "tl.sum(x * x)", "(x * x).sum()", 2),

@@ -48,6 +48,14 @@ def mend_interpreter() -> None:
             result.dtype = triton.language.int1
         return result
 
+    def take(argument: Any) -> Any:
+        """Left a Python float, it would take the dtype of whatever it meets, and not fp32."""
+        if not isinstance(argument, float):
+            return take_as_usual(argument)
+        handle = interpreter.interpreter_builder.get_fp32(argument)
+        return triton.language.tensor(handle, triton.language.float32)
+
+    take_as_usual, interpreter._implicit_cvt = interpreter._implicit_cvt, take
     builder = interpreter.InterpreterBuilder
     combine_as_usual, builder.binary_op = builder.binary_op, combine
     patch_as_usual, interpreter._patch_lang_tensor = interpreter._patch_lang_tensor, patch_tensor
