@@ -2,6 +2,9 @@
 
 pip install liger-kernel
 python benchmarks/peers.py EXPORTS [OP ...]
+
+Liger's cross-entropy and mixture of experts read a count on the host in each call. Their times
+include that round trip.
 """
 
 import runpy
@@ -12,13 +15,16 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from liger_kernel.ops import fused_moe_kernels
 from liger_kernel.ops.fused_moe import LigerFusedMoEFunction
 from liger_kernel.ops.mlp import LigerMLPFunction
 from liger_kernel.transformers import functional as liger
 from torch import Tensor
 from torch.nn.attention.flex_attention import BlockMask, create_block_mask, flex_attention
+from triton.runtime.autotuner import Autotuner
 
 from warpsmith.context.context import label
+from warpsmith.context.text import summary
 from warpsmith.evaluators.answer import as_tensors
 from warpsmith.evaluators.inputs import TYPICAL, draw_inputs, secret_generator
 from warpsmith.evaluators.machine import describe_device
@@ -42,6 +48,10 @@ def gated_mlp(x: Tensor, *weights: Tensor) -> Call:
 
 
 def moe(x: Tensor, gate_up: Tensor, down: Tensor, experts: Tensor, weights: Tensor) -> Call:
+    """Liger would keep the configurations that it tuned for another number of tokens."""
+    for kernel in vars(fused_moe_kernels).values():
+        if isinstance(kernel, Autotuner):
+            kernel.cache.clear()
     return partial(LigerFusedMoEFunction.apply, x, gate_up, down, experts.int(), weights)
 
 
@@ -90,7 +100,11 @@ def main(exports: Path, ops: list[str], device: str = "cuda") -> None:
                 inputs[2:] = [x.chunk(2, -1)[0].repeat(1, 2) for x in inputs[2:]]
             expected, cells = context.reference(*inputs), [op, label(workload.sizes)]
             for call in (partial(run, *inputs), PEERS[op](*inputs)):
-                error = error_of(call, expected)
+                try:
+                    error = error_of(call, expected)
+                except Exception as failure:  # a peer may refuse a size, and the others still count
+                    cells += ["failed", summary(failure)]
+                    continue
                 cells += [f"{stopwatch.time(call, CALLS).time:.1f} µs", f"{error:.0e}"]
             print(f"| {' | '.join(cells)} |", flush=True)
 
