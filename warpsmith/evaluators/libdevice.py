@@ -30,6 +30,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "erfc": np.vectorize(math.erfc),
     "exp10": lambda x: 10**x,
     "fadd": np.add,
+    "fast_pow": lambda x, y: np.exp2(y * np.log2(x)),  # so NaN for a negative base
     "fma": lambda x, y, z: x * y + z,
     "fmul": np.multiply,
     "frcp": np.reciprocal,
@@ -55,11 +56,10 @@ def mend_libdevice() -> None:
 def _also_interpreted(builtin: Callable[..., Any]) -> Callable[..., Any]:
     @wraps(builtin)
     def call(*arguments: Any, **named: Any) -> Any:
-        if "_semantic" in named:  # the compiler is calling
-            return builtin(*arguments, **named)
-        if builtin.__name__.startswith("gdc_"):  # interpreted kernels never overlap
-            return None
-        return builtin(*arguments, **named, _semantic=interpreter.interpreter_semantic)
+        semantic = named.setdefault("_semantic", interpreter.interpreter_semantic)
+        if semantic is interpreter.interpreter_semantic and builtin.__name__.startswith("gdc_"):
+            return None  # interpreted kernels never overlap
+        return builtin(*arguments, **named)
 
     return call
 
@@ -73,9 +73,13 @@ def _evaluate(
     dtype: Any,
     _is_pure: bool,
 ) -> Any:
-    name = re.sub(r"^__nv_(fast_)?|_rn$", "", symbol)
+    name = re.sub(r"^__nv_(fast_(?!pow))?|_rn$", "", symbol)
     if not (function := _FUNCTIONS.get(name) or _FUNCTIONS.get(re.sub("[fd]$", "", name))):
         raise NotImplementedError(f"{name} of libdevice")
-    wide = (x.data.astype(np.float64) if x.dtype.is_floating() else x.data for x in arguments)
-    values = function(*wide).astype(interpreter._get_np_dtype(dtype))
-    return interpreter.TensorHandle(values, dtype.scalar)
+    widens = function is not np.nextafter
+    values = function(
+        *(x.data.astype(float) if widens and x.dtype.is_floating() else x.data for x in arguments)
+    )
+    if name == "float2int":  # it saturates, and takes NaN to 0
+        values = np.nan_to_num(values).clip(-(2**31), 2**31 - 1)
+    return interpreter.TensorHandle(values.astype(interpreter._get_np_dtype(dtype)), dtype.scalar)

@@ -42,6 +42,16 @@ def mend_narrow_floats() -> None:
             bits = _stored(np.add(*np.split(_values(bits, x.dtype), 2)), x.dtype)
         return reduction.to_tensor(bits.reshape(shape), x.dtype)
 
+    def load_tile(builder: Any, descriptor: Any, indices: Any, *args: Any, **kwargs: Any) -> Any:
+        with np.errstate(invalid="ignore"):  # it puts NaN into an integer
+            tile = load_as_usual(builder, descriptor, indices, *args, **kwargs)
+        if _is_bf16(tile) and descriptor.padding.name == "PAD_NAN":
+            _, inside = descriptor.materialize_pointers(indices)  # an array, or a handle of one
+            tile.data[~np.asarray(inside.data)] = QUIET_NAN
+        return tile
+
+    load_as_usual = InterpreterBuilder.create_descriptor_load
+    InterpreterBuilder.create_descriptor_load = load_tile
     convert_as_usual, interpreter._convert_float = interpreter._convert_float, convert
     cast_as_usual, InterpreterBuilder.cast_impl = InterpreterBuilder.cast_impl, cast
     add_as_usual, ReduceOps.sum = ReduceOps.sum, add_up
