@@ -21,7 +21,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     **{f"a{name}": vars(np)[f"arc{name}"] for name in ("sin", "cos", "tan", "tan2")},
     **{f"a{name}h": vars(np)[f"arc{name}h"] for name in ("sin", "cos", "tan")},
     **dict.fromkeys(["pow", "powi"], np.power),
-    **dict.fromkeys(["nearbyint", "llrint", "float2int"], np.rint),
+    **dict.fromkeys(["nearbyint", "llrint"], np.rint),
     **dict.fromkeys(["round", "llround"], lambda x: np.copysign(np.floor(abs(x) + 0.5), x)),
     **dict.fromkeys(["fdiv", "fdivide"], np.divide),
     **dict.fromkeys(["finite", "isfinite"], np.isfinite),
@@ -31,6 +31,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "exp10": lambda x: 10**x,
     "fadd": np.add,
     "fast_pow": lambda x, y: np.exp2(y * np.log2(x)),  # so NaN for a negative base
+    "float2int": lambda x: np.nan_to_num(np.rint(x)).clip(-(2**31), 2**31 - 1),
     "fma": lambda x, y, z: x * y + z,
     "fmul": np.multiply,
     "frcp": np.reciprocal,
@@ -64,6 +65,16 @@ def _also_interpreted(builtin: Callable[..., Any]) -> Callable[..., Any]:
     return call
 
 
+def _function_for(symbol: str) -> Callable[..., Any]:
+    """A fast function without an entry of its own is taken for the exact one."""
+    name = re.sub(r"^__nv_|_rn$", "", symbol)
+    untyped = re.sub("[fd]$", "", name)
+    for key in (name, untyped, untyped.removeprefix("fast_")):
+        if key in _FUNCTIONS:
+            return _FUNCTIONS[key]
+    raise NotImplementedError(f"{name} of libdevice")
+
+
 def _evaluate(
     _builder: Any,
     _library: str,
@@ -73,13 +84,9 @@ def _evaluate(
     dtype: Any,
     _is_pure: bool,
 ) -> Any:
-    name = re.sub(r"^__nv_(fast_(?!pow))?|_rn$", "", symbol)
-    if not (function := _FUNCTIONS.get(name) or _FUNCTIONS.get(re.sub("[fd]$", "", name))):
-        raise NotImplementedError(f"{name} of libdevice")
+    function = _function_for(symbol)
     widens = function is not np.nextafter
     values = function(
         *(x.data.astype(float) if widens and x.dtype.is_floating() else x.data for x in arguments)
     )
-    if name == "float2int":  # it saturates, and takes NaN to 0
-        values = np.nan_to_num(values).clip(-(2**31), 2**31 - 1)
     return interpreter.TensorHandle(values.astype(interpreter._get_np_dtype(dtype)), dtype.scalar)
