@@ -3,8 +3,8 @@
 pip install liger-kernel
 python benchmarks/peers.py EXPORTS [OP ...]
 
-Liger's cross-entropy and mixture of experts read a count on the host in each call. Their times
-include that round trip.
+An op without a file had no winner, so its compiled reference stands in. Liger's cross-entropy and
+mixture of experts read a count on the host in each call. Their times include that round trip.
 """
 
 import runpy
@@ -32,7 +32,8 @@ from warpsmith.evaluators.stopwatch import CALLS, Stopwatch
 from warpsmith.kernels.catalog import read_target
 
 Call = Callable[[], Any]
-flex = torch.compile(flex_attention, mode="max-autotune-no-cudagraphs", dynamic=False)
+compiled = partial(torch.compile, mode="max-autotune-no-cudagraphs", dynamic=False)
+flex = compiled(flex_attention)
 
 # Each peer takes the op's inputs and gives the call to time. What it does before that is free.
 
@@ -93,7 +94,7 @@ def main(exports: Path, ops: list[str], device: str = "cuda") -> None:
     print("| --- " * 6 + "|")
     for op in ops or PEERS:
         context, path = read_target(op).load(), exports / f"{op}.py"
-        run = runpy.run_path(str(path))["run"] if path.exists() else context.reference
+        run = runpy.run_path(str(path))["run"] if path.exists() else compiled(context.reference)
         for workload in context.workloads_on(device):
             inputs = draw_inputs(context, workload.sizes, TYPICAL, secret_generator(device), 0)
             if op == "rope":  # as in a real model, and as Liger assumes
