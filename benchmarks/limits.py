@@ -1,12 +1,16 @@
-"""Nsight Compute's view of each built-in op's winners that stay under 70% of the floor.
+"""Nsight Compute's view of each built-in op's workloads that stay under 70% of the floor.
 
 python benchmarks/limits.py [OP ...]    # after `warpsmith optimize OP`
+
+Where nothing won, it profiles the fastest kernel that lost.
 """
 
 import sys
 from contextlib import closing
 
+from warpsmith.agent.history import History
 from warpsmith.context.context import label
+from warpsmith.evaluators.device import DeviceType
 from warpsmith.evaluators.evaluator import Evaluator
 from warpsmith.evaluators.profile import Kernel
 from warpsmith.kernels.catalog import op_names
@@ -24,18 +28,31 @@ def described(kernel: Kernel) -> str:
     return f"  {kernel.name}: {launch}; {shares}stall {stall}"
 
 
-def main(ops: list[str]) -> None:
+def report(history: History, position: int, evaluator: Evaluator) -> None:
+    workload, baseline = history.task.workloads[position], history.baselines[position]
+    title = f"{history.task.context.name} {label(workload.sizes)}"
+    if winner := history.winners.get(position):
+        entry, share = winner.entry, winner.lead.baseline.floor / winner.lead.time
+    elif ranking := history.ranking(position):
+        entry, share = ranking[0].entry, baseline.floor / baseline.best
+        title += f", where {entry.candidate.name} lost"
+    else:
+        print(f"{title}: no kernel was timed")
+        return
+    if share < NEAR_THE_FLOOR:
+        found = evaluator.profile(history.task.model_copy(update={"workloads": (workload,)}), entry)
+        kernels = [kernel for each in found.profiles for kernel in each.kernels]
+        print(f"{title}: {share:.0%} of the floor")
+        print("\n".join(map(described, kernels)) or f"  {found.reason}", flush=True)
+
+
+def main(ops: list[str], device: DeviceType = "cuda") -> None:
     database = Database()
-    with closing(Evaluator("cuda")) as evaluator:
-        for run in (find_run(database, op) for op in ops or op_names()):
-            for position, winner in sorted(run.winners.items()):
-                if (share := winner.lead.baseline.floor / winner.lead.time) < NEAR_THE_FLOOR:
-                    workload = run.task.workloads[position]
-                    task = run.task.model_copy(update={"workloads": (workload,)})
-                    found = evaluator.profile(task, winner.entry)
-                    print(f"{task.context.name} {label(workload.sizes)}: {share:.0%} of the floor")
-                    kernels = [kernel for each in found.profiles for kernel in each.kernels]
-                    print("\n".join(map(described, kernels)) or f"  {found.reason}", flush=True)
+    with closing(Evaluator(device)) as evaluator:
+        for op in ops or op_names():
+            history = History.load(database, find_run(database, op).id)
+            for position in range(len(history.baselines)):
+                report(history, position, evaluator)
 
 
 if __name__ == "__main__":

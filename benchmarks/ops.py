@@ -84,6 +84,8 @@ def plot(rows: list[Row], title: str, path: str) -> None:
 def main(path: str, ops: list[str]) -> None:
     database = Database()
     runs = [find_run(database, op) for op in ops or op_names()]
+    if unfinished := [str(run.id) for run in runs if run.status != "finished"]:
+        sys.exit(f"Some runs are unfinished. First run `warpsmith resume {' '.join(unfinished)}`.")
     kinds = {run.device.kind for run in runs}
     if len(kinds) > 1:
         sys.exit(f"The runs are from {' and '.join(sorted(kinds))}. Repeat them on one of those.")
