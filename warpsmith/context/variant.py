@@ -4,7 +4,8 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 
-from warpsmith.context.context import Context
+from warpsmith.context.axes import Sizes
+from warpsmith.context.context import Context, Workload
 from warpsmith.errors import BadInput
 from warpsmith.value import Value
 
@@ -44,11 +45,13 @@ class Variant(Value, frozen=True):
             inputs = {name: x.to(new) if x.dtype == old else x for name, x in inputs.items()}
         if self.batch_invariant is not None:
             constraints = replace(constraints, batch_invariant=self.batch_invariant)
-        on_gpu, on_cpu = (
-            [{**usual[0].sizes, **dict(sizes)} for sizes in self.workloads] or usual
-            for usual in (context.workloads, context.cpu_workloads)
-        )
+        on_gpu, on_cpu = map(self._in_place_of, (context.workloads, context.cpu_workloads))
         return context.changed(inputs, on_gpu, on_cpu, constraints)
+
+    def _in_place_of(self, usual: Sequence[Workload]) -> Sequence[Sizes | Workload]:
+        """Two that differ on a GPU may be the same once a CPU's sizes fill them."""
+        filled = [{**usual[0].sizes, **dict(sizes)} for sizes in self.workloads]
+        return [sizes for n, sizes in enumerate(filled) if sizes not in filled[:n]] or usual
 
 
 def _sizes(text: str) -> tuple[tuple[str, int], ...]:
