@@ -22,6 +22,18 @@ def test_an_example_has_its_layout_and_holds_its_values(layout, shape, ragged):
     write(x, values)
     assert torch.equal(x, values)
     assert has_layout(layout, x.shape, x.stride())
+    strides = [stride if size > 1 else 7 for stride, size in zip(x.stride(), shape, strict=True)]
+    assert has_layout(layout, x.shape, strides)
+
+
+def test_one_sequence_of_a_merged_projection_has_split_heads():
+    q = torch.empty(9, 6144)[:, :4096].view(9, 32, 128).transpose(0, 1)[None]
+    assert has_layout("split_heads", q.shape, q.stride())
+
+
+def test_rows_that_overlap_are_no_slice_whatever_lies_between():
+    assert not has_layout("sliced", (4, 1, 8), (4, 1, 1))
+    assert not has_layout("sliced", (4, 1), (0, 1))
 
 
 def test_the_layouts_are_the_ones_that_torch_makes():

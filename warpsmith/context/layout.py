@@ -1,6 +1,7 @@
 """How a tensor may lie in memory. Exported files embed this, so it imports only the stdlib."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any, Literal
 
 Layout = Literal["contiguous", "sliced", "split_heads", "transposed", "channels_last", "broadcast"]
@@ -50,14 +51,17 @@ def span(shape: Sequence[int], strides: Sequence[int]) -> int:
 
 
 def has_layout(layout: Layout, shape: Sequence[int], strides: Sequence[int]) -> bool:
+    """An axis of size 1 may have any stride, as it may for torch's `is_contiguous`."""
     if layout == "split_heads":
         return has_layout("sliced", _tokens_first(shape), _tokens_first(strides))
     if layout != "sliced":
-        return list(strides) == placement(layout, shape, ragged=False)[0]
-    if span(shape, strides) >= OFFSET_LIMIT:
+        pairs = zip(strides, placement(layout, shape, ragged=False)[0], shape, strict=True)
+        return all(stride == wanted for stride, wanted, size in pairs if size > 1)
+    if span(shape, strides) >= OFFSET_LIMIT or (shape[-1] > 1 and strides[-1] != 1):
         return False
-    inner = zip(strides, strides[1:], shape[1:], strict=False)
-    return strides[-1] == 1 and all(outer >= stride * size for outer, stride, size in inner)
+    axes = [(stride, size) for stride, size in zip(strides, shape, strict=True) if size > 1]
+    nested = pairwise([*axes, (1, 1)])
+    return all(outer >= stride * size for (outer, _), (stride, size) in nested)
 
 
 def _tokens_first(numbers: Sequence[int]) -> list[int]:
