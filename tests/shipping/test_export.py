@@ -220,3 +220,25 @@ def test_a_warmup_gives_each_row_distinct_indices(winner, release):
     route = Route(workload=Workload(sizes), runs="winner", entry=won.entry, lead=won.lead)
     with pytest.raises(ValueError, match=r"\[\[0, 1\], \[2, 3\], \[4, 5\], \[6, 7\], \[0, 1\]\]"):
         load_module(render_export([release(context, [route])]), "exported.py").warmup()
+
+
+def test_each_of_many_compiled_workloads_is_compiled_once(context_file, release, monkeypatch):
+    graphs, compile_with = [], torch.compile
+
+    def counting(graph, _):
+        graphs.append(graph)
+        return graph
+
+    monkeypatch.setattr(
+        torch,
+        "compile",
+        lambda f, mode, dynamic: compile_with(f, dynamic=dynamic, backend=counting),
+    )
+    workloads = [Workload({"rows": rows, "columns": 256}) for rows in range(2, 14)]
+    routes = [Route(workload=workload, runs="compiled") for workload in workloads]
+    module = load_module(render_export([release(read_target(context_file()), routes)]), "many.py")
+    module.warmup()
+    assert len(graphs) == 12
+    x = torch.randn(13, 256)
+    assert torch.equal(module.run(x), x.tanh())
+    assert len(graphs) == 12

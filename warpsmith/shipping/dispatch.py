@@ -6,7 +6,8 @@ Exported files embed this, so it imports only the stdlib, torch and the other em
 import math
 import warnings
 from collections.abc import Callable, Mapping, Sequence
-from functools import lru_cache, partial
+from functools import cache, lru_cache, partial
+from types import FunctionType
 from typing import Any, NamedTuple
 
 import torch
@@ -125,8 +126,7 @@ class Dispatcher:
     def _load(self, rule: Rule) -> Callable[..., Any]:
         kernel: Callable[..., Any]
         if rule.kernel == "compiled":
-            compiled = lru_cache(partial(_compile, self._reference))
-            kernel = lambda *inputs, mode: compiled(mode)(*inputs)  # noqa: E731
+            kernel = _compiled_for_each_shape(self._reference)
         else:
             names = vars(load_module(self._sources[rule.kernel], f"{rule.kernel}.py"))
             if "build" in names:
@@ -203,9 +203,18 @@ def _overlaps_another(inputs: Sequence[torch.Tensor], position: int) -> bool:
     return any(start < other_end and other < end for other, other_end in spans)
 
 
-def _compile(reference: Callable[..., Any], mode: str) -> Callable[..., Any]:
-    # With gradients off throughout, one compile serves callers who have them on and off.
-    return torch.no_grad()(torch.compile(reference, mode=mode, dynamic=False))
+def _compiled_for_each_shape(reference: Callable[..., Any]) -> Callable[..., Any]:
+    @cache
+    def compiled(mode: str, *shapes: torch.Size) -> Callable[..., Any]:
+        code = reference.__code__.replace()  # Dynamo compiles one code object only 8 times
+        twin = FunctionType(
+            code, reference.__globals__, None, reference.__defaults__, reference.__closure__
+        )
+        twin.__kwdefaults__ = reference.__kwdefaults__
+        # With gradients off throughout, one compile serves callers who have them on and off.
+        return torch.no_grad()(torch.compile(twin, mode=mode, dynamic=False))
+
+    return lambda *inputs, mode: compiled(mode, *[x.shape for x in inputs])(*inputs)
 
 
 def _distance(workload: Mapping[str, int], sizes: Mapping[str, int]) -> float:
