@@ -36,6 +36,8 @@ OTHER_PATHS = {
     "softmax": {"rows": 2, "columns": 96},
     "cross_entropy": {"rows": 2, "vocab": 96},
 }
+# Llama's keys, whose few tiles make a product split its depth by the number of tokens.
+NARROW = {"tokens": 512, "inputs": 4096, "outputs": 1024}
 ODD = {"softmax": "columns", "cross_entropy": "vocab", "linear": "outputs"}  # GPT-2 has 50,257
 
 
@@ -99,10 +101,17 @@ def odd_code(op, kernel):
 
 def stalls(op, kernel):
     """The calls within a winner's widest ranges that would compile after warmup()."""
-    context, variants, found = read_target(op).load(), set(), []
+    context = read_target(op).load()
+    workloads = [context.workloads[-1].sizes]
+    if "outputs" in context.axes:
+        workloads.append(NARROW)
+    return [stall for each in workloads for stall in stalls_around(context, kernel, each)]
+
+
+def stalls_around(context, kernel, workload):
+    variants, found, draw = set(), [], random.Random(0)
     # A true result skips the compiling.
     triton.knobs.runtime.jit_cache_hook = lambda fn, key, **_: not variants.add((fn.name, key))
-    workload, draw = context.workloads[-1].sizes, random.Random(0)
     ranges = next(ranges_around(context, workload, set(context.workloads[0].sizes)))
     for config in kernel.CONFIGS[1], kernel.CONFIGS[-1]:
         variants.clear()

@@ -93,12 +93,13 @@ def run(
     if x.storage_offset() % 8 or x.stride(0) % 8:
         x = x.clone(memory_format=torch.contiguous_format)
     height, width, depth = tile
-    width = min(width, max(16, triton.next_power_of_2(tokens)))
-    tiles = triton.cdiv(n, height) * triton.cdiv(tokens, width)
+    padded = triton.next_power_of_2(tokens)  # each split is a compile, so few sizes choose one
+    width = min(width, max(16, padded))
+    tiles, most = (triton.cdiv(n, height) * triton.cdiv(each, width) for each in (tokens, padded))
     gpu = torch.cuda.get_device_properties(x.device) if x.is_cuda else None
     processors = gpu.multi_processor_count if gpu else 4
     steps = triton.cdiv(k, depth)
-    part = triton.cdiv(steps, max(1, min(fill * processors // tiles, k // SHORTEST)))
+    part = triton.cdiv(steps, max(1, min(fill * processors // most, k // SHORTEST)))
     parts = triton.cdiv(steps, part)
     y = x.new_empty(tokens, n)
     sums = y if parts == 1 else x.new_empty(parts, tokens, n, dtype=torch.float32)
