@@ -22,6 +22,13 @@ def test_workloads_change_neither_the_name_nor_the_fingerprint():
     assert usual.load().workloads[0].sizes["tokens"] == 1
 
 
+def test_workloads_that_coincide_on_a_cpu_still_differ_on_a_gpu():
+    variant = Variant.parse(workloads=["length=2048", "length=2048,head=64"])
+    context = read_target("prefill_attention", variant).load()
+    assert [each.sizes["head"] for each in context.workloads] == [128, 64]
+    assert [each.sizes["head"] for each in context.cpu_workloads] == [64]
+
+
 def test_a_dtype_replaces_that_of_the_activations_and_gives_a_name_of_its_own():
     varied = read_target("fp8_linear", Variant.parse("fp16"))
     assert varied.name == "fp8_linear_float16"
@@ -53,6 +60,11 @@ def test_batch_invariance_is_added_to_the_other_constraints():
 def test_a_bad_option_names_its_cure(options, message):
     with pytest.raises(BadInput, match=message):
         read_target("w4a16_linear", Variant.parse(**options))
+
+
+def test_an_axis_that_is_indexed_is_no_batch():
+    with pytest.raises(BadInput, match="'pages', which page_table indexes"):
+        read_target("paged_decode", Variant.parse(batch_invariant="pages"))
 
 
 @given(st.integers(1, 50), st.integers(1, 50))

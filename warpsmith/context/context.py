@@ -115,6 +115,13 @@ class Context:
         for field, name, known in named:
             if name not in known:
                 raise BrokenContext(f"{field} names {name!r}. It must be one of {known}.")
+        for name, tensor in self.inputs.items():
+            bound = tensor.values.high if isinstance(tensor.values, Integers) else 0
+            if bound == constraints.batch_invariant:
+                raise BrokenContext(
+                    f"batch_invariant names {bound!r}, which {name} indexes. "
+                    "Name the axis that counts the rows of a batch."
+                )
         for name in constraints.mutates:
             if "broadcast" in self.inputs[name].layouts:
                 raise BrokenContext(f"{name} is changed in place, so it cannot be broadcast.")

@@ -6,7 +6,7 @@ from warpsmith.evaluators.answer import Unusable
 from warpsmith.evaluators.case import Case
 from warpsmith.evaluators.contender import Contender
 from warpsmith.evaluators.evaluation import Failure, NotInvariant, Verdict
-from warpsmith.evaluators.exam import Exam
+from warpsmith.evaluators.exam import Exam, batch_dimension
 from warpsmith.evaluators.memory import same_bits
 
 REPEATS = 5
@@ -61,10 +61,8 @@ def check_invariance(exam: Exam, case: Case, contender: Contender, axis: str) ->
         except Unusable:
             continue
         for all_rows, rows in zip(whole, _outputs(part, contender), strict=True):
-            along = [
-                d for d in range(rows.ndim) if (all_rows.shape[d], rows.shape[d]) == (size, count)
-            ]
-            if len(along) == 1 and not same_bits(all_rows.narrow(along[0], start, count), rows):
+            along = batch_dimension(all_rows.shape, rows.shape, size, count)
+            if along is not None and not same_bits(all_rows.narrow(along, start, count), rows):
                 found = f"the same rows gave other bits at {axis}={count}"
                 reason = f"{found}, and it must be batch invariant"
                 raise NotInvariant(Verdict.REJECTED, reason).during(case.occasion)

@@ -39,6 +39,8 @@ class Exam:
         self._kept: dict[int, Case | None] = {}
         self._hoarded: dict[int, Case] = {}
         self.workloads = [self._admitted(workload.sizes) for workload in task.workloads]
+        if axis := self.context.constraints.batch_invariant:
+            self._admit_batch_axis(axis, min(self.workloads, key=lambda case: case.elements))
         self._may_hoard = not any(case.is_large for case in self.workloads)
         outputs = zip(*(case.expected for case in self.workloads), strict=False)
         self._usual_sizes = [min(each.usual_size() for each in output) for output in outputs]
@@ -116,11 +118,15 @@ class Exam:
         return other or self.redraw(case)
 
     def _accepts(self, sizes: Sizes) -> bool:
+        return self._shapes_at(sizes) is not None
+
+    def _shapes_at(self, sizes: Sizes) -> list[torch.Size] | None:
+        """Of the outputs, if the reference accepts these sizes."""
         try:
-            answer(self.context, draw_inputs(self.context, sizes, TYPICAL, self._generator, 0))
+            inputs = draw_inputs(self.context, sizes, TYPICAL, self._generator, 0)
+            return [y.shape for y in answer(self.context, inputs).tensors]
         except (Unusable, RuntimeError, ValueError):
-            return False
-        return True
+            return None
 
     def _probe(self, number: int) -> Case | None:
         if number in self._kept or number in self._hoarded:
@@ -178,6 +184,19 @@ class Exam:
             )
         return case
 
+    def _admit_batch_axis(self, axis: str, case: Case) -> None:
+        size = case.sizes[axis]
+        count = size // 2 or 2
+        shapes = self._shapes_at({**case.sizes, axis: count})
+        if shapes and all(
+            batch_dimension(whole.shape, part, size, count) is None
+            for whole, part in zip(case.expected, shapes, strict=True)
+        ):
+            raise InvalidTask(
+                f"No output of {self.task.context.name} has a row for each of {axis!r}, so any "
+                "kernel would pass as batch invariant. Name the axis that counts a batch's rows."
+            )
+
     def _lazy_answer_that_passes(self, typical: Case) -> str | None:
         """Zeros and other constants pass only where the output for other inputs does."""
         earlier = answer(self.context, self.fresh_inputs(typical)).tensors
@@ -204,6 +223,12 @@ class Exam:
                 probe = Probe(typical.sizes, family, typical.layouts)
                 lazy = still_passing(self._drawn_if_usable(probe, [typical]))
         return next(iter(lazy), None)
+
+
+def batch_dimension(whole: torch.Size, part: torch.Size, size: int, count: int) -> int | None:
+    """Of an output, the only one that goes from `size` to `count` when the batch does."""
+    along = [d for d, pair in enumerate(zip(whole, part, strict=False)) if pair == (size, count)]
+    return along[0] if len(along) == 1 else None
 
 
 def _vanishes(case: Case) -> bool:
