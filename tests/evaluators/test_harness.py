@@ -88,6 +88,41 @@ def test_a_tokens_experts_differ_and_timed_draws_use_equally_many():
     assert not torch.equal(*draws[:2])
 
 
+@pytest.mark.parametrize(("batch", "most_scores"), [(1, 1), (2, 200), (2, 1 << 27)])
+def test_the_truth_of_attention_is_the_same_in_blocks(batch, most_scores):
+    context = read_target("prefill_attention").load()
+    q, k, v = (torch.randn(batch, heads, 11, 8, dtype=torch.float64) for heads in (6, 2, 2))
+    truth = context.harness.truth(q, k, v, most_scores)
+    torch.testing.assert_close(truth, context.reference(q, k, v))
+
+
+def test_a_long_int8_product_does_not_overflow_fp16():
+    x, weight = torch.ones(1, 1024).half(), torch.full((2, 1024), 127, dtype=torch.int8)
+    reference = read_target("w8a16_linear").load().reference
+    assert reference(x, weight, torch.tensor([2**-10, -(2**-9)]).half()).tolist() == [[127, -254]]
+
+
+@pytest.mark.parametrize(
+    ("op", "options", "message"),
+    [
+        ("paged_decode", {"workloads": ["heads=7"]}, "kv_heads must divide heads"),
+        ("moe", {"workloads": ["experts=4,chosen=8"]}, "chosen must not exceed experts"),
+        ("paged_decode", {"batch_invariant": "slots"}, "No output .* for each of 'slots'"),
+    ],
+)
+def test_an_option_that_leaves_nothing_to_judge_names_its_cure(op, options, message):
+    task = Task.of(read_target(op, Variant.parse(**options)), "cpu", 10)
+    with pytest.raises(InvalidTask, match=message):
+        Exam(task, describe_device("cpu"))
+
+
+@pytest.mark.parametrize("batch", [1, 2, 5])
+def test_an_axis_that_the_output_has_may_be_invariant(batch):
+    variant = Variant.parse(workloads=[f"batch={batch}"], batch_invariant="batch")
+    exam = Exam(Task.of(read_target("paged_decode", variant), "cpu", 10), describe_device("cpu"))
+    assert len(exam.workloads[0].expected[0].truth) == batch
+
+
 def test_fixed_axes_keep_their_sizes_in_every_case():
     sizes = [case.sizes for case in exam_of("moe").probes()]
     assert {(each["hidden"], each["experts"]) for each in sizes} == {(128, 8)}

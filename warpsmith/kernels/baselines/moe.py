@@ -41,6 +41,8 @@ def expert_by_expert(
 def routing(sizes: dict[str, int], typical: bool) -> dict[str, torch.Tensor]:
     """Typical draws use equally many experts, since the time depends on that."""
     count = sizes["experts"]
+    if sizes["chosen"] > count:
+        raise ValueError("chosen must not exceed experts")
     same = torch.Generator(torch.get_default_device()).manual_seed(0)
     scores = torch.randn(sizes["tokens"], count, generator=same if typical else None)
     if not typical:  # a few experts get nearly all tokens

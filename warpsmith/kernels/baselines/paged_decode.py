@@ -33,6 +33,8 @@ def one_by_one(
 
 def sequences(sizes: dict[str, int], typical: bool) -> dict[str, torch.Tensor]:
     """Typical lengths are the same in each draw, since the time depends on them."""
+    if sizes["heads"] % sizes["kv_heads"]:
+        raise ValueError("kv_heads must divide heads")
     batch, slots, page = sizes["batch"], sizes["slots"], sizes["page"]
     capacity = slots * page
     if typical:

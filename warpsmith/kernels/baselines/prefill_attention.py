@@ -1,5 +1,7 @@
 """Causal attention over whole prompts, with grouped queries."""
 
+from itertools import product
+
 import torch
 import torch.nn.functional as F
 
@@ -10,10 +12,22 @@ def prefill_attention(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor) -> torc
     return F.scaled_dot_product_attention(q, k, v, is_causal=True, enable_gqa=True)
 
 
-def group_by_group(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor) -> torch.Tensor:
+def block_by_block(
+    q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, most_scores: int = 1 << 27
+) -> torch.Tensor:
     """In fp64 PyTorch keeps all scores at once, which would fill the device."""
-    groups = zip(q.split(q.shape[1] // k.shape[1], 1), k.split(1, 1), v.split(1, 1), strict=True)
-    return torch.cat([prefill_attention(*group) for group in groups], 1)
+    (batch, heads, length, _), out = q.shape, torch.empty_like(q)
+    group, places = heads // k.shape[1], torch.arange(length, device=q.device)
+    rows = max(1, most_scores // (batch * group * length))
+    for head, start in product(range(k.shape[1]), range(0, length, rows)):
+        stop = start + rows
+        block = slice(None), slice(head * group, (head + 1) * group), slice(start, stop)
+        keys, values = (x[:, head, None, :stop] for x in (k, v))
+        visible = places[:stop] <= places[start:stop, None]
+        out[block] = F.scaled_dot_product_attention(
+            q[block], keys, values, visible, enable_gqa=True
+        )
+    return out
 
 
 def heads(axis: str) -> Tensor:
@@ -36,5 +50,5 @@ context = Context(
     cpu_workloads=[{"batch": 1, "length": 128, "heads": 4, "kv_heads": 2, "head": 64}],
     fixed=tuple(LLAMA),
     constraints=Constraints(cuda_graph=True),
-    harness=Harness(truth=group_by_group),
+    harness=Harness(truth=block_by_block),
 )

@@ -7,6 +7,8 @@ from warpsmith import Constraints, Context, Integers, Tensor, Uniform
 
 
 def w8a16_linear(x: torch.Tensor, weight: torch.Tensor, scale: torch.Tensor) -> torch.Tensor:
+    if x.dtype == scale.dtype == torch.float16:  # where a long row overflows before its scale
+        return F.linear(x, weight * scale[:, None])
     return F.linear(x, weight.to(x.dtype)) * scale
 
 
