@@ -1,4 +1,4 @@
-"""The row kernels on what the judge does not try: other dtypes, NaN, and every short length."""
+"""Kernels on what the judge does not try: other dtypes, NaN, and every short length."""
 
 import pytest
 import torch
@@ -75,3 +75,14 @@ def test_a_row_may_be_masked_with_the_lowest_finite_number(agree, dtype):
     x = torch.randn(2, 4096, dtype=dtype)
     x[0], x[1, 5:] = torch.finfo(dtype).min, torch.finfo(dtype).min
     agree(x)
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+@pytest.mark.parametrize("has_fp32_scale", [False, True])
+def test_an_int8_product_that_cuda_passes_on_is_the_references(dtype, has_fp32_scale):
+    kernel = load_module(library_kernels("w8a16_linear")["cuda"].source, "kernel.py")
+    x = torch.randn(kernel.MOST_TOKENS + 1, 32, dtype=dtype)
+    weight = torch.randint(-128, 128, (8, 32), dtype=torch.int8)
+    scale = torch.rand(8, dtype=torch.float32 if has_fp32_scale else dtype)
+    reference = read_target("w8a16_linear").load().reference
+    assert torch.equal(kernel.run(x, weight, scale), reference(x, weight, scale))

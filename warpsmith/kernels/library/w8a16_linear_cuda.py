@@ -84,7 +84,9 @@ def run(
 ) -> torch.Tensor:
     suits = 0 < len(x) <= MOST_TOKENS and weight.numel() and x.shape[1] % 16 == 0
     if not (suits and x.itemsize == 2 and scale.dtype == x.dtype):
-        return F.linear(x, weight * scale[:, None])  # unscaled, a long row overflows fp16
+        if x.dtype == scale.dtype == torch.float16:  # where a long row overflows before its scale
+            return F.linear(x, weight * scale[:, None])
+        return F.linear(x, weight.to(x.dtype)) * scale
     x, weight, scale = map(aligned, (x, weight.contiguous(), scale))
     y = x.new_empty(len(x), len(weight))
     sizes = (*x.shape, len(weight), x.stride(0))
