@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from warpsmith.context.context import Context
+from warpsmith.context.definition import Definition
 from warpsmith.context.layout import Layout
 from warpsmith.context.module import load_module
 from warpsmith.context.reference import reference_source
@@ -57,6 +58,7 @@ class ContextSource(Value, frozen=True):
     has_options: bool
     """Whether the reference has further parameters, with defaults."""
     problem: Problem | None = None
+    definition: Definition | None = None
     variant: Variant = Variant()
     batch_invariant: str | None = None
 
