@@ -18,7 +18,10 @@ X = '"x": Tensor("rows", "columns", dtype=torch.float32)'
         ({"parameters": "y"}, r"takes \(y\), but inputs names x"),
         ({"parameters": "x, eps"}, "Declare one input for each parameter"),
         ({"inputs": '{"x": torch.ones(3)}'}, "must be a warpsmith.Tensor"),
-        ({"inputs": '{"x": Tensor("rows", dtype="bf16")}'}, "like torch.bfloat16"),
+        ({"inputs": '{"x": Tensor("rows", dtype=float)}'}, "like torch.bfloat16"),
+        ({"inputs": '{"x": Tensor("rows", dtype="bflot16")}'}, "Did you mean bfloat16"),
+        ({"inputs": '{"x": Tensor("rows", dtype="fp8")}'}, "could mean two dtypes"),
+        ({"workloads": '[{"rows": n + 1, "columns": 2} for n in range(65)]'}, "limit is 64"),
         ({"inputs": '{"x": Tensor(("rows",), dtype=torch.half)}'}, "name or a positive size"),
         ({"inputs": '{"x": Tensor("rows", dtype=torch.int32)}'}, r"Add values=Integers"),
         (

@@ -15,6 +15,8 @@ from warpsmith.errors import BrokenContext, suggestion
 if TYPE_CHECKING:
     import torch
 
+MAX_WORKLOADS = 64  # the judge holds each one's case, and compiles a baseline for each
+
 
 def label(sizes: Sizes) -> str:
     return " ".join(f"{axis}={size}" for axis, size in sizes.items()) or "fixed sizes"
@@ -131,6 +133,11 @@ class Context:
         if not given or not isinstance(given, Sequence):
             example = dict.fromkeys(self.axes, 1024)
             raise BrokenContext(f"workloads must be a list of one or more, such as [{example}].")
+        if len(given) > MAX_WORKLOADS:
+            raise BrokenContext(
+                f"There are {len(given)} workloads, and the limit is {MAX_WORKLOADS}. Keep those "
+                "that matter most: a winner also serves the sizes around its workloads."
+            )
         workloads: list[Workload] = []
         for entry in given:
             workload = entry if isinstance(entry, Workload) else Workload(entry)

@@ -7,10 +7,38 @@ from typing import TYPE_CHECKING
 
 from warpsmith.context.axes import Axis, Sizes, size_of
 from warpsmith.context.layout import LEAST_AXES, Layout
-from warpsmith.errors import BrokenContext
+from warpsmith.errors import BrokenContext, suggestion
 
 if TYPE_CHECKING:
     import torch
+
+_ALIASES = {
+    "bf16": "bfloat16",
+    **{f"{short}{bits}": f"float{bits}" for short in ("fp", "f") for bits in (16, 32, 64)},
+    **{f"i{bits}": f"int{bits}" for bits in (8, 16, 32, 64)},
+    "u8": "uint8",
+    **dict.fromkeys(("e4m3", "fp8_e4m3", "fp8_e4m3fn", "float8_e4m3"), "float8_e4m3fn"),
+    **dict.fromkeys(("e5m2", "fp8_e5m2"), "float8_e5m2"),
+}
+
+
+def full_name(text: str) -> str:
+    """Of a dtype as people write it: "bfloat16" for "BF16" and for "torch.bfloat16"."""
+    name = text.strip().lower().removeprefix("torch.")
+    return _ALIASES.get(name, name)
+
+
+def dtype_named(text: str) -> torch.dtype:
+    import torch
+
+    name = full_name(text)
+    if isinstance(dtype := vars(torch).get(name), torch.dtype):
+        return dtype
+    if name in ("fp8", "float8"):
+        raise BrokenContext(f"{text!r} could mean two dtypes. Write float8_e4m3fn or float8_e5m2.")
+    known = [name for name, each in vars(torch).items() if isinstance(each, torch.dtype)]
+    hint = suggestion(name, [*known, *_ALIASES]) or " Write one like float32, bf16 or int64."
+    raise BrokenContext(f"PyTorch has no dtype named {text!r}.{hint}")
 
 
 def dtype_name(dtype: torch.dtype) -> str:
@@ -85,7 +113,7 @@ class Tensor:
     def __init__(
         self,
         *axes: Axis,
-        dtype: torch.dtype,
+        dtype: torch.dtype | str,
         values: Values | None = None,
         special: tuple[float, ...] = (),
         constant: bool = False,
@@ -99,6 +127,7 @@ class Tensor:
                     f"An axis is a name or a positive size, not {axis!r}. "
                     'Write Tensor("rows", 128, dtype=...).'
                 )
+        dtype = dtype_named(dtype) if isinstance(dtype, str) else dtype
         if not isinstance(dtype, torch.dtype) or dtype.is_complex:
             raise BrokenContext(f"dtype must be a real dtype like torch.bfloat16, not {dtype!r}.")
         if not dtype.is_floating_point and not isinstance(values, Integers):

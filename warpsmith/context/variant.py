@@ -2,14 +2,16 @@
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 from warpsmith.context.axes import Sizes
 from warpsmith.context.context import Context, Workload
-from warpsmith.errors import BadInput
+from warpsmith.context.tensor import dtype_name, dtype_named
+from warpsmith.errors import BadInput, BrokenContext
 from warpsmith.value import Value
 
-_DTYPES = {"fp32": "float32", "fp16": "float16", "bf16": "bfloat16"}
+_DTYPES = ("float32", "float16", "bfloat16")
 _SIZE = re.compile(r"\s*([^=\s][^=]*?)\s*=\s*(\d{1,12})\s*", re.ASCII)
 
 
@@ -27,10 +29,8 @@ class Variant(Value, frozen=True):
         workloads: Sequence[str] | None = None,
         batch_invariant: str | None = None,
     ) -> "Variant":
-        if dtype is not None and dtype not in (*_DTYPES, *_DTYPES.values()):
-            raise BadInput(f"--dtype must be one of {', '.join(_DTYPES)}, not {dtype!r}.")
         return cls(
-            dtype=dtype and _DTYPES.get(dtype, dtype),
+            dtype=None if dtype is None else _activation_dtype(dtype),
             workloads=tuple(map(_sizes, workloads or ())),
             batch_invariant=batch_invariant,
         )
@@ -52,6 +52,13 @@ class Variant(Value, frozen=True):
         """Two that differ on a GPU may be the same once a CPU's sizes fill them."""
         filled = [{**usual[0].sizes, **dict(sizes)} for sizes in self.workloads]
         return [sizes for n, sizes in enumerate(filled) if sizes not in filled[:n]] or usual
+
+
+def _activation_dtype(text: str) -> str:
+    with suppress(BrokenContext):
+        if (name := dtype_name(dtype_named(text))) in _DTYPES:
+            return name
+    raise BadInput(f"--dtype must be one of fp32, fp16, bf16, not {text!r}.")
 
 
 def _sizes(text: str) -> tuple[tuple[str, int], ...]:
