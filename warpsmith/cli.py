@@ -19,6 +19,7 @@ from warpsmith.terminal.options import (
     Dtype,
     FallbackModel,
     Json,
+    MinSpeedup,
     Target,
     TimeLimit,
     Timeout,
@@ -254,11 +255,12 @@ def check(
     workloads: Workloads = None,
     batch_invariant: BatchInvariant = None,
     timeout: Timeout = 120,
+    min_speedup: MinSpeedup = None,
     as_json: Json = False,
 ) -> None:
     """Judge one kernel, and time it against PyTorch."""
     with _reported(as_json, with_verdict=True):
-        from warpsmith.agent.check import check
+        from warpsmith.agent.check import check, guard
         from warpsmith.context.variant import Variant
         from warpsmith.kernels.catalog import read_candidate, read_target
         from warpsmith.storage.database import Database
@@ -269,8 +271,10 @@ def check(
         kernel = read_candidate(candidate)
         with closing(Database()) as database, live_progress() as progress:
             checked = check(context, kernel, device, timeout, database, progress)
-        print_checked(checked, as_json)
-    sys.exit({"correct": 0, "infra_error": 3}.get(checked.evaluation.verdict, 1))
+        guarded = None if min_speedup is None else guard(checked, kernel, min_speedup)
+        print_checked(checked, as_json, guarded)
+    status = {"correct": 0, "infra_error": 3}.get(checked.evaluation.verdict, 1)
+    sys.exit(status or (1 if guarded and not guarded.passed else 0))
 
 
 @app.command()
@@ -279,16 +283,35 @@ def export(
     targets: Annotated[
         list[str] | None, typer.Argument(help="Names or context files. By default, all.")
     ] = None,
+    test: Annotated[bool, typer.Option("--test", help="Add a pytest file.")] = False,
+    benchmark: Annotated[bool, typer.Option("--benchmark", help="Add a benchmark script.")] = False,
+    report: Annotated[
+        bool, typer.Option("--report", help="Add a Markdown report for a pull request.")
+    ] = False,
+    model_new: Annotated[
+        bool, typer.Option("--model-new", help="Add the ModelNew of a KernelBench problem.")
+    ] = False,
+    solution: Annotated[
+        bool, typer.Option("--solution", help="Add the Solution JSON of a definition.")
+    ] = False,
     as_json: Json = False,
 ) -> None:
     """Write each release as a file that does not need warpsmith."""
     with _reported(as_json):
-        from warpsmith.shipping.export import export
+        from warpsmith.shipping.files import Kind, export
         from warpsmith.storage.database import Database
         from warpsmith.terminal.listings import list_exports
 
+        asked: dict[Kind, bool] = {
+            "test": test,
+            "benchmark": benchmark,
+            "report": report,
+            "model-new": model_new,
+            "solution": solution,
+        }
+        extras = [kind for kind, is_asked in asked.items() if is_asked]
         with closing(Database()) as database:
-            list_exports(export(database, folder, targets or ()), as_json)
+            list_exports(export(database, folder, targets or (), extras), as_json)
 
 
 @app.command()

@@ -11,7 +11,8 @@ from warpsmith import Workload
 from warpsmith.context.module import load_module
 from warpsmith.context.variant import Variant
 from warpsmith.kernels.catalog import read_target
-from warpsmith.shipping.export import readable_literal, render_export
+from warpsmith.shipping.embedding import readable_literal
+from warpsmith.shipping.export import render_export
 from warpsmith.storage.records import Route
 
 # It answers with its configuration, so that a test can see what ran.

@@ -5,6 +5,7 @@ Exported files embed this, so it imports only the stdlib, torch and the other em
 
 import math
 import warnings
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache, lru_cache, partial
 from types import FunctionType
@@ -62,6 +63,7 @@ class Dispatcher:
         headers: Mapping[str, str],
         is_invariant: bool = False,
     ) -> None:
+        self.kernel_calls: Counter[str] = Counter()
         self._reference = reference
         self._fallback = _with_a_warning(reference) if is_invariant else reference
         self._inputs = inputs
@@ -75,23 +77,19 @@ class Dispatcher:
         self._choose = lru_cache(REMEMBERED_SHAPES)(self._rule_for)
 
     def __call__(self, *inputs: Any) -> Any:
+        rule = self.choose(inputs)
+        return self.follow(rule, inputs) if rule else self._fallback(*inputs)
+
+    def choose(self, inputs: Sequence[Any]) -> Rule | None:
         if _is_being_transformed() or not all(map(_is_plain, inputs, self._layouts)):
-            return self._fallback(*inputs)
+            return None
         rule = self._choose(*[(x.shape, x.dtype, x.device) for x in inputs])
-        if rule is None or any(_overlaps_another(inputs, n) for n in self._mutated):
-            return self._fallback(*inputs)
-        try:
-            return self._follow(rule, inputs)
-        except torch.OutOfMemoryError:
-            raise
-        except Exception as error:
-            if self._mutated and rule.kernel in self._loaded:
-                raise  # it may have changed an input, which the reference would change again
-            result = self._reference(*inputs)  # if this raises too, the inputs are at fault
-            self._rules = [other for other in self._rules if other.kernel != rule.kernel]
-            self._choose.cache_clear()
-            warnings.warn(f"{rule.kernel} failed, so PyTorch takes over: {error}", stacklevel=3)
-            return result
+        return None if any(_overlaps_another(inputs, n) for n in self._mutated) else rule
+
+    def follow(self, rule: Rule, inputs: Sequence[torch.Tensor]) -> Any:
+        result = self._call(rule, inputs)
+        self.kernel_calls[rule.kernel] += 1
+        return result
 
     def warmup(self) -> None:
         devices = [torch.device("cpu")]
@@ -101,7 +99,7 @@ class Dispatcher:
             for rule in self._rules:
                 if rule.device == device_kind(device) and rule.kernel != "eager":
                     for sizes in filter(partial(is_whole, self._axes), _sizes_to_compile(rule)):
-                        self._follow(rule, self._valid_inputs(sizes, device))
+                        self._call(rule, self._valid_inputs(sizes, device))
 
     def _valid_inputs(self, sizes: Mapping[str, int], device: torch.device) -> list[torch.Tensor]:
         inputs = []
@@ -115,7 +113,7 @@ class Dispatcher:
             inputs.append(memory.as_strided(shape, strides))
         return inputs
 
-    def _follow(self, rule: Rule, inputs: Sequence[torch.Tensor]) -> Any:
+    def _call(self, rule: Rule, inputs: Sequence[torch.Tensor]) -> Any:
         kernel = self._loaded.get(rule.kernel) or self._load(rule)
         device = inputs[0].device
         if device.type == "cuda" and device.index != torch.cuda.current_device():
@@ -145,7 +143,7 @@ class Dispatcher:
         if self._rules and not rules:
             known = " and ".join(sorted({rule.device for rule in self._rules}))
             warnings.warn(
-                f"These kernels are for {known}, so PyTorch runs on {kind}.", stacklevel=4
+                f"These kernels are for {known}, so PyTorch runs on {kind}.", stacklevel=5
             )
         rules = [r for r in rules if all(a <= sizes[x] <= b for x, (a, b) in r.ranges.items())]
         rule = min(rules, key=lambda rule: _distance(rule.workload, sizes), default=None)

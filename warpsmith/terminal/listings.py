@@ -1,7 +1,7 @@
 """The lists of ops, winners and runs, and one run in full."""
 
 from collections.abc import Sequence
-from pathlib import Path
+from typing import TYPE_CHECKING
 
 from warpsmith.context.context import label
 from warpsmith.errors import UnknownName, suggestion
@@ -16,6 +16,9 @@ from warpsmith.terminal.results import (
     print_run,
     run_json,
 )
+
+if TYPE_CHECKING:
+    from warpsmith.shipping.files import Written
 
 _FIRST_STEP = "Try `warpsmith optimize cross_entropy`."
 
@@ -111,12 +114,13 @@ def list_runs(runs: Sequence[Run], as_json: bool) -> None:
         out.print(f"There are no runs yet. {_FIRST_STEP}")
 
 
-def list_exports(paths: Sequence[Path], as_json: bool) -> None:
+def list_exports(files: "Sequence[Written]", as_json: bool) -> None:
     if as_json:
-        print_json([{"name": path.stem, "path": str(path)} for path in paths])
-    elif paths:
-        out.print("\n".join(f"Wrote {path}" for path in paths))
-        out.print("Import run() from there, and call warmup() once at start-up.")
+        print_json([file.model_dump(mode="json") for file in files])
+    elif files:
+        out.print("\n".join(f"Wrote {file.path}" for file in files))
+        where = "there" if all(file.kind == "kernels" for file in files) else f"{files[0].name}.py"
+        out.print(f"Import run() from {where}, and call warmup() once at start-up.")
     else:
         out.print(f"There is no release to export yet. {_FIRST_STEP}")
 

@@ -45,6 +45,10 @@ TimeLimit = Annotated[
     float | None,
     Option(callback=_finite, metavar="SECONDS", help="Stop after this long, to be resumed later."),
 ]
+MinSpeedup = Annotated[
+    float | None,
+    Option(callback=_finite, metavar="X", help="Exit with 1 unless it is this many times faster."),
+]
 BenchNumber = Annotated[int | None, Option(min=1, max=LARGEST_NUMBER, help="A bench's number.")]
 FallbackModel = Annotated[str | None, Option(help="The model to go on with if the first fails.")]
 

@@ -1,6 +1,7 @@
 """What a run found on each workload, as a table or as JSON."""
 
 from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
 
 from rich.text import Text
 
@@ -19,6 +20,9 @@ from warpsmith.terminal.console import (
     times,
 )
 from warpsmith.terminal.progress import describe
+
+if TYPE_CHECKING:  # it loads torch, which the listings do not wait for
+    from warpsmith.agent.check import Guard
 
 NOTABLY_SLOWER = 1.1
 
@@ -176,11 +180,15 @@ def print_attempts(attempts: Sequence[Attempt]) -> None:
         out.print(describe(attempt, whole_reason=True))
 
 
-def print_checked(checked: Checked, as_json: bool) -> None:
+def print_checked(checked: Checked, as_json: bool, guard: "Guard | None" = None) -> None:
     verdict, reason = checked.evaluation.verdict, checked.evaluation.reason
     if as_json:
         summary = {"verdict": verdict.value, "reason": reason, "speedup": checked.speedup}
-        print_json(run_json(checked.run, checked.measured) | summary)
+        print_json(
+            run_json(checked.run, checked.measured)
+            | summary
+            | {"guard": guard and guard.model_dump()}
+        )
         return
     style = "bold green" if verdict == Verdict.CORRECT else "bold red"
     out.print(Text.assemble("\n", (verdict.value, style), f": {reason.rstrip().rstrip('.')}."))
@@ -188,6 +196,9 @@ def print_checked(checked: Checked, as_json: bool) -> None:
         out.print()
         print_workloads(checked.run, checked.measured, "Candidate")
         out.print(f"\n{times(checked.speedup)} the baseline on {checked.run.device.kind}.")
+    if guard:
+        word, style = ("Passed", "bold green") if guard.passed else ("Failed", "bold red")
+        out.print(Text.assemble((word, style), f": {guard.reason}"))
 
 
 def _baseline(run: Run, measured: Mapping[int, Winner], position: int) -> Baseline | None:
