@@ -81,7 +81,7 @@ class Dispatcher:
         return self.follow(rule, inputs) if rule else self._fallback(*inputs)
 
     def choose(self, inputs: Sequence[Any]) -> Rule | None:
-        if _is_being_transformed() or not all(map(_is_plain, inputs, self._layouts)):
+        if is_being_transformed() or not all(map(_is_plain, inputs, self._layouts)):
             return None
         rule = self._choose(*[(x.shape, x.dtype, x.device) for x in inputs])
         return None if any(_overlaps_another(inputs, n) for n in self._mutated) else rule
@@ -166,7 +166,7 @@ def _with_a_warning(reference: Callable[..., Any]) -> Callable[..., Any]:
     return call
 
 
-def _is_being_transformed() -> bool:
+def is_being_transformed() -> bool:
     """Under these the reference behaves differently, or someone is recording what it does."""
     return bool(
         torch.compiler.is_compiling()
