@@ -1,10 +1,12 @@
 """A folder of problems, and how a set of runs did on it."""
 
+import os
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import geometric_mean
 
 from warpsmith.agent.history import History
+from warpsmith.context.flashinfer.json_file import MAX_BYTES
 from warpsmith.context.source import ContextSource
 from warpsmith.context.variant import Variant
 from warpsmith.errors import BadInput, UnreadableFile
@@ -22,11 +24,11 @@ def read_folder(
     """The targets in it and in its subfolders, and why each other file is none."""
     if not folder.is_dir():
         raise UnreadableFile(f"{folder} is no folder. For one target, use `warpsmith optimize`.")
-    paths = (path.relative_to(folder) for path in sorted(folder.rglob("*.py")))
+    paths = (path.relative_to(folder) for path in sorted(folder.rglob("*")) if _may_be_target(path))
     found: dict[str, ContextSource] = {}
     refused = {}
     for path in paths:
-        if not any(part.startswith((".", "__")) for part in path.parts) and path.match(pattern):
+        if not any(part.startswith((".", "__")) for part in path.parts) and _fits(path, pattern):
             try:
                 context = read_target(folder / path, variant)
                 if (first := found.setdefault(context.name, context)) is not context:
@@ -35,8 +37,26 @@ def read_folder(
                 refused[str(path)] = str(error)
     if not found:
         cause = next(iter(refused.values()), f"No file there matches {pattern!r}.")
-        raise BadInput(f"{folder} holds no context file or KernelBench problem. {cause}")
+        raise BadInput(
+            f"{folder} holds no context file, KernelBench problem or definition. {cause}"
+        )
     return list(found.values()), refused
+
+
+def _may_be_target(path: Path) -> bool:
+    """Definitions lie among solutions, settings and the sources of kernels."""
+    if (own := path.with_name("definition.json")).exists():
+        return path == own
+    if path.suffix == ".json" and os.access(path, os.R_OK) and path.is_file():
+        with path.open("rb") as file:
+            return b'"axes"' in file.read(MAX_BYTES)
+    return path.suffix == ".py"
+
+
+def _fits(path: Path, pattern: str) -> bool:
+    """A definition also fits as if it were a Python file, named after its folder if need be."""
+    named = path.parent if path.name == "definition.json" else path.with_suffix("")
+    return path.match(pattern) or Path(f"{named}.py").match(pattern)
 
 
 @dataclass(frozen=True)

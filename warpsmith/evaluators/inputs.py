@@ -8,6 +8,7 @@ import torch
 
 from warpsmith.context.axes import Sizes
 from warpsmith.context.context import Context
+from warpsmith.context.flashinfer.supply import DefinitionContext
 from warpsmith.context.seeding import seeded_on
 from warpsmith.context.tensor import Normal, Tensor
 from warpsmith.evaluators.answer import blaming
@@ -93,13 +94,21 @@ def draw_inputs(
     return inputs
 
 
+def _maker(context: Context) -> Callable[[Sizes, bool], dict[str, torch.Tensor]] | None:
+    return (
+        context.make_inputs
+        if isinstance(context, DefinitionContext)
+        else context.harness.make_inputs
+    )
+
+
 def _harnessed(
     context: Context, sizes: Sizes, family: str, device: torch.device
 ) -> dict[str, torch.Tensor]:
-    if not context.harness.make_inputs:
+    if not (make := _maker(context)):
         return {}
     with seeded_on(device, secret_seed()), blaming("make_inputs"):
-        made = dict(context.harness.make_inputs(dict(sizes), family == TYPICAL))
+        made = dict(make(dict(sizes), family == TYPICAL))
         for name, x in made.items():
             if name not in context.inputs:
                 raise ValueError(f"{name!r} is no input")
@@ -137,7 +146,7 @@ def _is_continuous(x: torch.Tensor) -> bool:
 def variation_of(context: Context, tensor: Tensor, x: torch.Tensor) -> Variation:
     """One that keeps what a reference may rely on in the inputs that a problem makes."""
     # What a harness makes has a structure, as a page table does. Real numbers seldom have one.
-    if tensor.constant or (context.harness.make_inputs and not x.is_floating_point()):
+    if tensor.constant or (_maker(context) and not x.is_floating_point()):
         return "none"
     if not context.makes_inputs:
         return "rotated"

@@ -1,12 +1,14 @@
 """Finds contexts and candidates: the built-in ones, and the user's files."""
 
+import glob
 import re
 from pathlib import Path
 
+from warpsmith.context.flashinfer.solution import candidate_source, read_solution
 from warpsmith.context.source import ContextSource, context_from
 from warpsmith.context.text import read_python
 from warpsmith.context.variant import Variant
-from warpsmith.errors import UnknownName, suggestion
+from warpsmith.errors import BadInput, UnknownName, suggestion
 from warpsmith.kernels.candidate import Candidate
 
 _FOLDER = Path(__file__).parent
@@ -19,9 +21,13 @@ def op_names() -> list[str]:
 
 
 def read_target(target: str | Path, variant: Variant | None = None) -> ContextSource:
-    """A built-in op by its name, or a context or KernelBench problem by its path."""
+    """A built-in op by its name, or a context, KernelBench problem or definition by its path."""
     target = str(target)
     path = _FOLDER / "baselines" / f"{target}.py" if target in op_names() else Path(target)
+    if path.suffix.lower() in (".json", ".jsonl"):
+        from warpsmith.context.flashinfer.reader import read_definition  # it needs torch
+
+        return read_definition(path, variant or Variant())
     if path.suffix == ".py" or "/" in target:
         text = read_python(path)
         if _PROBLEM.search(text) and not _CONTEXT.search(text):
@@ -31,12 +37,32 @@ def read_target(target: str | Path, variant: Variant | None = None) -> ContextSo
         return context_from(text, path, variant=variant)
     raise UnknownName(
         f"There is no op named {target!r}.{suggestion(target, op_names())} "
-        "`warpsmith ops` lists them, and a context file's name ends in .py."
+        "`warpsmith ops` lists them, and a file's name ends in .py or .json."
     )
 
 
-def read_candidate(path: Path) -> Candidate:
-    return Candidate(name=path.stem, source=read_python(path), origin="user")
+def read_candidate(path: Path, context: ContextSource | None = None) -> Candidate:
+    """A Python file, or a Solution's JSON, which is called as the context's definition says."""
+    if path.suffix.lower() != ".json":
+        return Candidate(name=path.stem, source=read_python(path), origin="user")
+    solution = read_solution(path)
+    context = context or read_target(_definition_near(path, solution.definition))
+    if context.definition is None:
+        raise BadInput(
+            f"{path} solves the definition {solution.definition}, and {context.name} is none. "
+            "Name that definition's JSON file as the target."
+        )
+    source = candidate_source(solution, path, context.definition)
+    return Candidate(name=path.stem, source=source, origin="user")
+
+
+def _definition_near(solution: Path, name: str) -> Path:
+    for folder in solution.resolve().parents:
+        in_a_trace = folder.glob(f"definitions/*/{glob.escape(name)}.json")
+        for path in (folder / "definition.json", folder / f"{name}.json", *in_a_trace):
+            if path.exists() and not path.samefile(solution):
+                return path
+    raise BadInput(f"{solution} solves {name}, which is not near it. Put it beside that file.")
 
 
 def library_kernels(op: str) -> dict[str, Candidate]:

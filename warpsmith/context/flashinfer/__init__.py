@@ -1,0 +1,1 @@
+"""The JSON formats of FlashInfer Trace, and of SOL-ExecBench, which extends them."""

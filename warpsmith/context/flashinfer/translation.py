@@ -1,0 +1,215 @@
+"""Writes the context file for a definition and some of its workloads."""
+
+import re
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, redirect_stdout, suppress
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from warpsmith.context.context import Workload
+from warpsmith.context.definition import Definition, Format
+from warpsmith.context.flashinfer import distributions
+from warpsmith.context.flashinfer.recorded import Recorded, packed, read_recorded
+from warpsmith.context.flashinfer.rows import Row, Source
+from warpsmith.context.flashinfer.signature import signature_of
+from warpsmith.context.flashinfer.specification import Operand, Specification
+from warpsmith.context.flashinfer.trial import try_reference
+from warpsmith.context.module import load_module
+from warpsmith.context.reference import reference_source
+from warpsmith.context.seeding import seeded_on
+from warpsmith.context.source import ContextSource, context_from
+from warpsmith.context.tensor import Integers, Tensor, dtype_name
+from warpsmith.context.text import failing_line, summary
+from warpsmith.context.variant import Variant
+from warpsmith.errors import BrokenContext
+from warpsmith.template import render
+
+LEAST_STATED = 4  # epsilons of an output; a reference's own roundings could miss a lower one
+MOST_TOLERANCE = 0.25
+
+
+class Translation:
+    def __init__(
+        self, path: Path, workloads: Path, specification: Specification, format: Format
+    ) -> None:
+        self._path, self._workloads = path, workloads
+        self._specification, self._format = specification, format
+        self._filename = f"{path}: reference"
+        with self._blaming_the_reference():
+            self._names = vars(load_module(specification.reference, self._filename))
+
+    def context(
+        self,
+        chosen: Sequence[tuple[Sequence[Row], int]],
+        listed: Sequence[Row] = (),
+        batch_invariant: str | None = None,
+    ) -> ContextSource:
+        """`chosen` has each workload's rows and its weight, and `listed` the whole file's rows.
+
+        The latter decide the signature and the tolerance, which so do not change with the choice.
+        """
+        specification = self._specification
+        rows = [self._with_custom_scalars(row) for group, _ in chosen for row in group]
+        definition = self._signature([*(row for row in listed if not row.names("custom")), *rows])
+        recorded = read_recorded(rows, specification, self._workloads.parent)
+        inputs = {name: self._tensor(name, rows, recorded) for name in definition.tensors}
+        for row, tensors in zip(rows, recorded, strict=True):
+            try:
+                specification.check_constraints(row.sizes, row.scalars | tensors)
+            except ValueError as error:
+                raise BrokenContext(f"{row.place}: {error}. Correct the workload.") from None
+        text = partial(
+            render,
+            "context/flashinfer/context.py.jinja",
+            reference=specification.reference,
+            definition=definition,
+            name=re.sub(r"\W", "_", specification.name)[:84],
+            inputs=inputs,
+            workloads=[
+                Workload({axis: group[0].sizes[axis] for axis in specification.shown}, weight)
+                for group, weight in chosen
+            ],
+            fixed=specification.shown if self._is_fixed(rows) else [],
+            tolerance=self._tolerance(listed),
+            hints=self._hints(definition, rows),
+            specification=self._as_json(),
+            custom=specification.custom_inputs_entrypoint,
+            rows=list(map(self._supplied, rows, recorded)),
+        )
+        variant = Variant(batch_invariant=batch_invariant)
+        source = context_from(text(mutates=()), self._path, variant=variant)
+        if mutates := try_reference(source, specification, rows[0], recorded[0]):
+            source = context_from(text(mutates=mutates), self._path, variant=variant)
+        return source.model_copy(update={"definition": definition})
+
+    def _signature(self, rows: Sequence[Row]) -> Definition:
+        try:
+            return signature_of(self._specification, self._format, rows, self._names["run"])
+        except ValueError as error:
+            cure = f" Write {self._workloads}." if "workload file" in str(error) else ""
+            raise BrokenContext(f"{self._path}: {error}{cure}") from None
+
+    def _with_custom_scalars(self, row: Row) -> Row:
+        inputs, entry = self._specification.inputs, self._specification.custom_inputs_entrypoint
+        if not entry:
+            return row
+        row = replace(row, sources=row.sources or dict.fromkeys(inputs, Source(type="custom")))
+        if not (names := [name for name in row.names("custom") if inputs[name].shape is None]):
+            return row
+
+        def sources(device: torch.device) -> dict[str, Source]:
+            with seeded_on(device, 0):
+                made = self._names[entry]({**row.sizes, **row.scalars}, device)
+            return {name: Source(type="custom", value=made[name]) for name in names}
+
+        with self._blaming_the_reference():
+            with suppress(RuntimeError):  # without memory, unless making them needs real values
+                return replace(row, sources=row.sources | sources(torch.device("meta")))
+            return replace(row, sources=row.sources | sources(torch.device("cpu")))
+
+    def _tensor(self, name: str, rows: Sequence[Row], recorded: Sequence[Recorded]) -> Tensor:
+        operand, constants = self._specification.inputs[name], self._specification.constants
+        axes = [int(x) if x.isdecimal() else constants.get(x, x) for x in operand.shape or ()]
+        if _may_index(operand) and not rows[0].sources:
+            raise BrokenContext(
+                f"{self._path}: inputs.{name}: these integers may be indices, which cannot be "
+                f"made up. Write {self._workloads}, with a safetensors file for them."
+            )
+        values = distributions.values_of(
+            name, operand, operand.shape_at(rows[0].sizes), self._format
+        )
+        if not operand.dtype.is_floating_point:
+            seen = [int(x) for each in recorded if name in each for x in each[name].aminmax()]
+            seen += [int(row.scalars[name]) for row in rows if name in row.scalars]
+            values = Integers(min(seen), max(seen) + 1) if seen else values
+        return Tensor(*axes, dtype=operand.dtype, values=values)
+
+    def _is_fixed(self, rows: Sequence[Row]) -> bool:
+        """Whether valid inputs are known only at the sizes of the workloads."""
+        specification = self._specification
+        operands = [*specification.inputs.values(), *specification.outputs.values()]
+        axes = {x for operand in operands for x in operand.shape or () if not x.isdecimal()}
+        variables = set(specification.variables)
+        return (
+            any(row.names("safetensors") for row in rows)
+            or any(map(_may_index, specification.inputs.values()))
+            or set(specification.shown) != variables
+            or not axes <= variables | specification.constants.keys()
+        )
+
+    def _tolerance(self, rows: Sequence[Row]) -> float | None:
+        dtypes = [
+            y.dtype for y in self._specification.outputs.values() if y.dtype.is_floating_point
+        ]
+        epsilon = max((torch.finfo(dtype).eps for dtype in dtypes), default=1.0)
+        stated = min(((row.tolerance and row.tolerance.max_rtol) or 0.0 for row in rows), default=0)
+        return min(stated, MOST_TOLERANCE) if stated > max(LEAST_STATED * epsilon, 1e-4) else None
+
+    def _structures(self, row: Row) -> dict[str, str]:
+        given = row.names("safetensors") + row.names("custom")
+        return {
+            name: structure
+            for name, operand in self._specification.inputs.items()
+            if self._format == "SOL-ExecBench" and name not in given
+            if (structure := distributions.structure_of(name, operand, operand.shape_at(row.sizes)))
+        }
+
+    def _supplied(self, row: Row, recorded: Recorded) -> dict[str, Any]:
+        return {
+            "sizes": row.sizes,
+            "scalars": row.scalars,
+            "custom": row.names("custom"),
+            "structures": self._structures(row),
+            "recorded": packed(recorded),
+        }
+
+    def _hints(self, definition: Definition, rows: Sequence[Row]) -> str:
+        specification, row = self._specification, rows[0]
+        entry = specification.custom_inputs_entrypoint if row.names("custom") else None
+        return render(
+            "context/flashinfer/hints.md.jinja",
+            specification=specification,
+            definition=definition,
+            notes={name: f"It holds {each}." for name, each in self._structures(row).items()}
+            | dict.fromkeys(row.names("safetensors"), "It is recorded, and other values occur.")
+            | dict.fromkeys(row.names("custom"), "Its true values come from the function below."),
+            custom=entry and reference_source(specification.reference, entry),
+        ).strip()
+
+    def _as_json(self) -> dict[str, Any]:
+        """As much as the judge needs."""
+
+        def plain(operands: dict[str, Operand]) -> dict[str, Any]:
+            return {
+                n: {"shape": x.shape, "dtype": dtype_name(x.dtype)} for n, x in operands.items()
+            }
+
+        specification = self._specification
+        return specification.model_dump(include={"name", "axes", "constraints"}) | {
+            "inputs": plain(specification.inputs),
+            "outputs": plain(specification.outputs),
+            "reference": "",
+        }
+
+    @contextmanager
+    def _blaming_the_reference(self) -> Iterator[None]:
+        try:
+            with redirect_stdout(sys.stderr):  # standard output may be promised to --json
+                yield
+        except (Exception, SystemExit) as error:
+            is_missing = isinstance(error, ModuleNotFoundError)
+            raise BrokenContext(
+                f"{failing_line(error, self._filename)}: {summary(error)}. "
+                + ("Install that package." if is_missing else "Fix that line.")
+            ) from error
+
+
+def _may_index(operand: Operand) -> bool:
+    """Bytes and booleans are data."""
+    dtype = operand.dtype
+    return operand.shape is not None and not dtype.is_floating_point and dtype.itemsize > 1
