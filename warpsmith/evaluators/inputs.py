@@ -8,7 +8,6 @@ import torch
 
 from warpsmith.context.axes import Sizes
 from warpsmith.context.context import Context
-from warpsmith.context.flashinfer.supply import DefinitionContext
 from warpsmith.context.seeding import seeded_on
 from warpsmith.context.tensor import Normal, Tensor
 from warpsmith.evaluators.answer import blaming
@@ -94,21 +93,13 @@ def draw_inputs(
     return inputs
 
 
-def _maker(context: Context) -> Callable[[Sizes, bool], dict[str, torch.Tensor]] | None:
-    return (
-        context.make_inputs
-        if isinstance(context, DefinitionContext)
-        else context.harness.make_inputs
-    )
-
-
 def _harnessed(
     context: Context, sizes: Sizes, family: str, device: torch.device
 ) -> dict[str, torch.Tensor]:
-    if not (make := _maker(context)):
+    if not context.harness.make_inputs:
         return {}
     with seeded_on(device, secret_seed()), blaming("make_inputs"):
-        made = dict(make(dict(sizes), family == TYPICAL))
+        made = dict(context.harness.make_inputs(dict(sizes), family == TYPICAL))
         for name, x in made.items():
             if name not in context.inputs:
                 raise ValueError(f"{name!r} is no input")
@@ -145,12 +136,12 @@ def _is_continuous(x: torch.Tensor) -> bool:
 
 def variation_of(context: Context, tensor: Tensor, x: torch.Tensor) -> Variation:
     """One that keeps what a reference may rely on in the inputs that a problem makes."""
-    # What a harness makes has a structure, as a page table does. Real numbers seldom have one.
-    if tensor.constant or (_maker(context) and not x.is_floating_point()):
+    # What a harness makes has a structure, as a page table does. Real numbers show theirs.
+    if tensor.constant or (context.harness.make_inputs and not x.is_floating_point()):
         return "none"
-    if not context.makes_inputs:
+    if not (context.makes_inputs or (context.harness.make_inputs and x.itemsize > 1)):
         return "rotated"
-    if x.is_floating_point() and _is_probabilities(x):
+    if context.makes_inputs and x.is_floating_point() and _is_probabilities(x):
         return "rotated by rows"
     nonzero = sum(int(part.count_nonzero()) for part in chunks(x))
     if not _is_symmetric(x) and 4 * nonzero >= 3 * x.numel():

@@ -1,10 +1,11 @@
 """Finds contexts and candidates: the built-in ones, and the user's files."""
 
 import glob
+import os
 import re
 from pathlib import Path
 
-from warpsmith.context.flashinfer.solution import candidate_source, read_solution
+from warpsmith.context.flashinfer.solution import adapted_source, candidate_source, read_solution
 from warpsmith.context.source import ContextSource, context_from
 from warpsmith.context.text import read_python
 from warpsmith.context.variant import Variant
@@ -24,6 +25,8 @@ def read_target(target: str | Path, variant: Variant | None = None) -> ContextSo
     """A built-in op by its name, or a context, KernelBench problem or definition by its path."""
     target = str(target)
     path = _FOLDER / "baselines" / f"{target}.py" if target in op_names() else Path(target)
+    if os.access(path / "definition.json", os.F_OK):  # SOL-ExecBench names problems by folder
+        path /= "definition.json"
     if path.suffix.lower() in (".json", ".jsonl"):
         from warpsmith.context.flashinfer.reader import read_definition  # it needs torch
 
@@ -44,7 +47,10 @@ def read_target(target: str | Path, variant: Variant | None = None) -> ContextSo
 def read_candidate(path: Path, context: ContextSource | None = None) -> Candidate:
     """A Python file, or a Solution's JSON, which is called as the context's definition says."""
     if path.suffix.lower() != ".json":
-        return Candidate(name=path.stem, source=read_python(path), origin="user")
+        source = read_python(path)
+        if context and context.definition:
+            source = adapted_source(source, context.definition)
+        return Candidate(name=path.stem, source=source, origin="user")
     solution = read_solution(path)
     context = context or read_target(_definition_near(path, solution.definition))
     if context.definition is None:

@@ -1,15 +1,25 @@
 """What a "random" input holds. SOL-ExecBench tells that from its name and its description."""
 
 import re
-from collections.abc import Callable
+from typing import NamedTuple
 
 import torch
 
 from warpsmith.context.definition import Format
-from warpsmith.context.flashinfer.specification import Operand
+from warpsmith.context.flashinfer.rows import Row
+from warpsmith.context.flashinfer.specification import Operand, Specification
 from warpsmith.context.tensor import Integers, Normal, Uniform, Values
 
 Shape = tuple[int, ...]
+
+
+class Structure(NamedTuple):
+    """Of an input whose elements are not independent."""
+
+    description: str
+    expression: str
+    """It draws one of `shape`, in the context's harness."""
+
 
 # It gives norms ones and zeros, which a kernel could ignore. Ours vary around those.
 _BY_NAME: dict[str, Values] = {
@@ -35,10 +45,8 @@ def values_of(name: str, operand: Operand, shape: Shape, format: Format) -> Valu
         return Integers(max(limits.min, -1024), min(limits.max + 1, 1024))
     if operand.dtype.itemsize == 1:  # both formats keep fp8 within 2
         return Uniform(-2.0, 2.0)
-    if format != "SOL-ExecBench" or operand.shape is None:
+    if format != "SOL-ExecBench" or operand.shape is None or _structure(name, operand, shape):
         return Normal()
-    if structure := structure_of(name, operand, shape):
-        return _STRUCTURES[structure][1]
     if name.endswith("_mask") and _BINARY.search(operand.description or ""):
         return Integers(0, 2)
     if len(shape) > 1 and _MATRIX.fullmatch(name) and not _by_name(name):
@@ -46,35 +54,33 @@ def values_of(name: str, operand: Operand, shape: Shape, format: Format) -> Valu
     return _by_name(name) or Normal()
 
 
-def structure_of(name: str, operand: Operand, shape: Shape) -> str | None:
-    """For an input of SOL-ExecBench whose elements are not independent."""
-    if not (operand.shape and operand.dtype.is_floating_point and operand.dtype.itemsize > 1):
+def structures_in(specification: Specification, format: Format, row: Row) -> dict[str, Structure]:
+    given = row.names("safetensors") + row.names("custom")
+    return {
+        name: structure
+        for name, operand in specification.inputs.items()
+        if format == "SOL-ExecBench" and name not in given
+        if (structure := _structure(name, operand, operand.shape_at(row.sizes)))
+    }
+
+
+def _structure(name: str, operand: Operand, shape: Shape) -> Structure | None:
+    dtype = operand.dtype
+    if not (operand.shape and dtype.is_floating_point and dtype.itemsize > 1):
         return None
     words = (operand.description or "").lower()
     is_causal = "attention mask" in words and "causal" in words
     is_square = len(shape) > 1 and shape[-1] == shape[-2]
     if is_square and (is_causal or name in ("attention_mask", "causal_mask")):
-        return "a causal mask"
+        mask = f"_torch.full(shape, {torch.finfo(dtype).min!r}, dtype=_{dtype}).triu(1)"
+        return Structure("a causal mask", mask)
     if name == "A_cumsum":
-        return "a falling sum"
+        return Structure("a falling sum", "(-0.1 * _torch.rand(shape)).cumsum(-1)")
     is_softmax = name in _PROBABILITIES or ("softmax" in words and "output" in words)
-    return "rows that sum to 1" if is_softmax and not _by_name(name) else None
-
-
-def draw(structure: str, shape: Shape, dtype: torch.dtype) -> torch.Tensor:
-    return _STRUCTURES[structure][0](shape, dtype)
+    if is_softmax and not _by_name(name):
+        return Structure("rows that sum to 1", "_torch.randn(shape).softmax(-1)")
+    return None
 
 
 def _by_name(name: str) -> Values | None:
     return next((x for pattern, x in _BY_NAME.items() if re.fullmatch(pattern, name)), None)
-
-
-def _causal_mask(shape: Shape, dtype: torch.dtype) -> torch.Tensor:
-    return torch.full(shape, torch.finfo(dtype).min, dtype=dtype).triu(1)
-
-
-_STRUCTURES: dict[str, tuple[Callable[[Shape, torch.dtype], torch.Tensor], Values]] = {
-    "a causal mask": (_causal_mask, Normal()),
-    "a falling sum": (lambda shape, _: (-0.1 * torch.rand(shape)).cumsum(-1), Normal()),
-    "rows that sum to 1": (lambda shape, _: torch.randn(shape).softmax(-1), Uniform(0.0, 1.0)),
-}

@@ -28,7 +28,7 @@ _DRAWS = {"multinomial", "rand", "rand_like", "exponential_", "uniform_", "berno
 
 def read_definition(target: Path, variant: Variant) -> ContextSource:
     """The target is a definition, or its workload file to take all of its workloads."""
-    takes_all = target.suffix == ".jsonl"
+    takes_all = target.suffix.lower() == ".jsonl"
     path = definition_file(target) if takes_all else target
     if takes_all and not (target.exists() and path.exists()):
         missing = f"its definition {path}" if target.exists() else "that file"

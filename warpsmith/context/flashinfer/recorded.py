@@ -1,13 +1,10 @@
 """Inputs that a workload keeps in safetensors files. They travel inside the context's text."""
 
-import base64
 import math
 import os
-import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
-import safetensors.torch
 import torch
 from safetensors import SafetensorError, safe_open
 
@@ -37,15 +34,6 @@ def read_recorded(
         {name: _tensor(row, name, specification, folder) for name in row.names("safetensors")}
         for row in rows
     ]
-
-
-def packed(tensors: Mapping[str, torch.Tensor]) -> str:
-    data = safetensors.torch.save(dict(tensors))
-    return base64.b64encode(zlib.compress(data)).decode() if tensors else ""
-
-
-def unpacked(text: str) -> Recorded:
-    return safetensors.torch.load(zlib.decompress(base64.b64decode(text))) if text else {}
 
 
 def _tensor(row: Row, name: str, specification: Specification, folder: Path) -> torch.Tensor:

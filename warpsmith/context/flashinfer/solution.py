@@ -84,6 +84,35 @@ def candidate_source(solution: Solution, path: Path, definition: Definition) -> 
     )
 
 
+def adapted_source(text: str, definition: Definition) -> str:
+    """Of a Python file, whose run() may also be written as the definition's solutions are."""
+    try:
+        statements = ast.parse(text).body
+    except (SyntaxError, ValueError):  # which is the judge's to report
+        return text
+    runs = [x.args for x in statements if isinstance(x, ast.FunctionDef) and x.name == "run"]
+    if not runs:
+        return text
+    names = [each.arg for each in (*runs[-1].posonlyargs, *runs[-1].args)]
+    inputs, outputs = len(definition.parameters), len(definition.outputs)
+    # With configurations, further parameters are theirs unless their names say otherwise.
+    required = 0 if "CONFIGS" in text else len(names) - len(runs[-1].defaults)
+    passes_outputs = required == inputs + outputs
+    takes_scalars = bool(definition.scalars) and (
+        required == inputs or (len(names) >= inputs and {*names[:inputs]} >= {*definition.scalars})
+    )
+    if not (passes_outputs or takes_scalars):
+        return text
+    return render(
+        "context/flashinfer/solution.py.jinja",
+        definition=definition,
+        inlined=text,
+        function="run",
+        passes_outputs=passes_outputs,
+        is_sol=definition.format == "SOL-ExecBench",
+    )
+
+
 def _modules(solution: Solution, path: Path) -> dict[str, tuple[str, str]]:
     """The file and the text of each, by its dotted name."""
     modules = {}

@@ -78,11 +78,17 @@ class Specification(BaseModel, frozen=True):
         known = self.constants
         return [axis for axis in dict.fromkeys(axes) if axis in self.axes and axis not in known]
 
+    def axes_of(self, name: str) -> list[str | int]:
+        """Of an input, with the constant ones as numbers."""
+        constants = self.constants
+        shape = self.inputs[name].shape or ()
+        return [int(axis) if axis.isdecimal() else constants.get(axis, axis) for axis in shape]
+
     def sizes_at(self, variables: Sizes) -> Sizes:
         """Of all axes that follow from these."""
         sizes = {name: axis.value for name, axis in self.axes.items() if axis.value} | {**variables}
         for name, axis in self.axes.items():
-            if axis.expression and _names_in(axis.expression) <= sizes.keys():
+            if axis.expression and names_in(axis.expression) <= sizes.keys():
                 try:
                     size = _evaluated(axis.expression, sizes)
                     is_whole = size == int(size)
@@ -144,7 +150,7 @@ def _check_names(specification: Specification) -> None:
 def _check_expressions(specification: Specification) -> None:
     def check(field: str, expression: str, known: set[str]) -> None:
         try:
-            unknown = _names_in(expression) - known
+            unknown = names_in(expression) - known
         except SyntaxError:
             raise ValueError(f"{field}: {expression!r} is no Python expression. Fix it.") from None
         for name in sorted(unknown):
@@ -171,7 +177,7 @@ def _check_reference(specification: Specification) -> None:
             raise ValueError(f"reference: it defines no {name}(). Add it, with a def at the top.")
 
 
-def _names_in(expression: str) -> set[str]:
+def names_in(expression: str) -> set[str]:
     tree = ast.parse(expression.strip(), mode="eval")
     names = [node for node in ast.walk(tree) if isinstance(node, ast.Name)]
     own = {name.id for name in names if isinstance(name.ctx, ast.Store)}

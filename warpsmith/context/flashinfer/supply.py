@@ -1,68 +1,66 @@
-"""A definition at work: the inputs that its workloads bring."""
+"""Writes the harness of a definition, which gives the inputs that are not plain random ones."""
 
-import secrets
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+import base64
+import zlib
+from collections.abc import Sequence
 
 import torch
 
-from warpsmith.context.axes import Sizes
-from warpsmith.context.context import Context
-from warpsmith.context.flashinfer import distributions
-from warpsmith.context.flashinfer.recorded import unpacked
-from warpsmith.context.flashinfer.specification import Specification
+from warpsmith.context.definition import Definition
+from warpsmith.context.flashinfer.distributions import structures_in
+from warpsmith.context.flashinfer.recorded import Recorded
+from warpsmith.context.flashinfer.rows import Row
+from warpsmith.context.flashinfer.specification import Specification, names_in
+from warpsmith.context.tensor import dtype_name
+from warpsmith.template import render
 
 
-class DefinitionContext(Context):
-    """The file that a definition is translated into ends with one of these.
-
-    Databases hold that file, so this class keeps its place and the arguments that it ever took.
-    """
-
-    def __init__(
-        self,
-        *arguments: Any,
-        specification: Mapping[str, Any],
-        rows: Sequence[Mapping[str, Any]],
-        custom: Callable[..., Mapping[str, Any]] | None,
-        **options: Any,
-    ) -> None:
-        """A row has `sizes`, `scalars`, `recorded` tensors, `custom` names and `structures`."""
-        super().__init__(*arguments, **options)
-        self._specification = Specification.model_validate(specification)
-        self._rows = [{**row, "recorded": unpacked(row["recorded"])} for row in rows]
-        self._custom = custom
-
-    def make_inputs(self, sizes: Sizes, typical: bool) -> dict[str, torch.Tensor]:
-        """As a harness's. It raises at sizes that the definition rules out."""
-        listed = [row for row in self._rows if sizes.items() <= row["sizes"].items()]
-        rows = listed or self._rows
-        row = rows[0] if typical else secrets.choice(rows)
-        sizes = row["sizes"] if listed else self._specification.sizes_at(sizes)
-        self._specification.check_constraints(sizes, row["scalars"])
-        given = {name: x.clone() for name, x in row["recorded"].items()}
-        given |= row["scalars"] | self._custom_inputs(row, sizes)
-        for name, structure in row["structures"].items():
-            tensor = self.inputs[name]
-            given[name] = distributions.draw(structure, tensor.shape(sizes), tensor.dtype)
-        tensors = {name: torch.as_tensor(x) for name, x in given.items() if name in self.inputs}
-        return {name: x for name, x in tensors.items() if typical or not _is_noise(x)}
-
-    def _custom_inputs(self, row: Mapping[str, Any], sizes: Sizes) -> dict[str, Any]:
-        if not (self._custom and row["custom"]):
-            return {}
-        made = self._custom({**sizes, **row["scalars"]}, torch.empty(0).device)
-        for name in row["custom"]:
-            if name not in made:
-                raise ValueError(f"{self._custom.__name__}() gives no {name}")
-            if name not in self.inputs and made[name] != row["scalars"][name]:
-                raise ValueError(f"{name} is {made[name]} here, and not {row['scalars'][name]}")
-        return {name: made[name] for name in row["custom"]}
+def supply_source(
+    specification: Specification,
+    definition: Definition,
+    rows: Sequence[Row],
+    recorded: Sequence[Recorded],
+) -> str:
+    """It defines `_make_inputs`, or is empty where the judge's own draws will do."""
+    tensors = {name for name, x in specification.inputs.items() if x.shape is not None}
+    unknown = tensors | {x for x in definition.varying for row in rows if x not in row.scalars}
+    constraints = [
+        each.strip()
+        for each in specification.constraints
+        if (names := names_in(each)) - specification.constants.keys() and not names & unknown
+    ]
+    structures = structures_in(specification, definition.format, rows[0])
+    has_custom = any(row.names("custom") for row in rows)
+    if not (constraints or structures or has_custom or definition.varying or any(recorded)):
+        return ""
+    return render(
+        "context/flashinfer/make_inputs.py.jinja",
+        definition=definition,
+        constraints=constraints,
+        expressions={
+            name: axis.expression.strip()
+            for name, axis in specification.axes.items()
+            if axis.expression
+        },
+        structures={
+            name: (structure.expression, specification.axes_of(name))
+            for name, structure in structures.items()
+        },
+        custom=specification.custom_inputs_entrypoint if has_custom else None,
+        has_recorded=any(recorded),
+        rows=[
+            {
+                "sizes": row.sizes,
+                "scalars": row.scalars,
+                "custom": row.names("custom"),
+                "recorded": {name: _packed(x) for name, x in tensors.items()},
+            }
+            for row, tensors in zip(rows, recorded, strict=True)
+        ],
+    )
 
 
-def _is_noise(x: torch.Tensor) -> bool:
-    """The judge may put harsher values in its place. Indices, masks and scales stay as given."""
-    if not x.is_floating_point() or x.dtype.itemsize == 1:
-        return False
-    is_dense = 4 * x.count_nonzero() >= 3 * x.numel()
-    return bool(is_dense and x.min() < 0 < x.max() and x.isfinite().all() and x.frac().any())
+def _packed(x: torch.Tensor) -> tuple[str, list[int], str]:
+    """As text, since workers and later runs have the context and not the file."""
+    data = x.reshape(-1).view(torch.uint8).numpy().tobytes()
+    return dtype_name(x.dtype), list(x.shape), base64.b64encode(zlib.compress(data)).decode()

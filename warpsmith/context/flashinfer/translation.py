@@ -1,5 +1,6 @@
 """Writes the context file for a definition and some of its workloads."""
 
+import hashlib
 import re
 import sys
 from collections.abc import Iterator, Sequence
@@ -7,23 +8,23 @@ from contextlib import contextmanager, redirect_stdout, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import torch
 
 from warpsmith.context.context import Workload
 from warpsmith.context.definition import Definition, Format
 from warpsmith.context.flashinfer import distributions
-from warpsmith.context.flashinfer.recorded import Recorded, packed, read_recorded
+from warpsmith.context.flashinfer.recorded import Recorded, read_recorded
 from warpsmith.context.flashinfer.rows import Row, Source
 from warpsmith.context.flashinfer.signature import signature_of
-from warpsmith.context.flashinfer.specification import Operand, Specification
+from warpsmith.context.flashinfer.specification import Operand, Specification, names_in
+from warpsmith.context.flashinfer.supply import supply_source
 from warpsmith.context.flashinfer.trial import try_reference
 from warpsmith.context.module import load_module
 from warpsmith.context.reference import reference_source
 from warpsmith.context.seeding import seeded_on
-from warpsmith.context.source import ContextSource, context_from
-from warpsmith.context.tensor import Integers, Tensor, dtype_name
+from warpsmith.context.source import ContextSource, context_from, normalized
+from warpsmith.context.tensor import Integers, Tensor
 from warpsmith.context.text import failing_line, summary
 from warpsmith.context.variant import Variant
 from warpsmith.errors import BrokenContext
@@ -77,15 +78,14 @@ class Translation:
             fixed=specification.shown if self._is_fixed(rows) else [],
             tolerance=self._tolerance(listed),
             hints=self._hints(definition, rows),
-            specification=self._as_json(),
-            custom=specification.custom_inputs_entrypoint,
-            rows=list(map(self._supplied, rows, recorded)),
+            make_inputs=supply_source(specification, definition, rows, recorded),
         )
         variant = Variant(batch_invariant=batch_invariant)
         source = context_from(text(mutates=()), self._path, variant=variant)
-        if mutates := try_reference(source, specification, rows[0], recorded[0]):
+        if mutates := try_reference(source, specification, rows[0].sizes):
             source = context_from(text(mutates=mutates), self._path, variant=variant)
-        return source.model_copy(update={"definition": definition})
+        fingerprint = self._fingerprint(source)
+        return source.model_copy(update={"definition": definition, "fingerprint": fingerprint})
 
     def _signature(self, rows: Sequence[Row]) -> Definition:
         try:
@@ -113,8 +113,7 @@ class Translation:
             return replace(row, sources=row.sources | sources(torch.device("cpu")))
 
     def _tensor(self, name: str, rows: Sequence[Row], recorded: Sequence[Recorded]) -> Tensor:
-        operand, constants = self._specification.inputs[name], self._specification.constants
-        axes = [int(x) if x.isdecimal() else constants.get(x, x) for x in operand.shape or ()]
+        operand = self._specification.inputs[name]
         if _may_index(operand) and not rows[0].sources:
             raise BrokenContext(
                 f"{self._path}: inputs.{name}: these integers may be indices, which cannot be "
@@ -127,7 +126,7 @@ class Translation:
             seen = [int(x) for each in recorded if name in each for x in each[name].aminmax()]
             seen += [int(row.scalars[name]) for row in rows if name in row.scalars]
             values = Integers(min(seen), max(seen) + 1) if seen else values
-        return Tensor(*axes, dtype=operand.dtype, values=values)
+        return Tensor(*self._specification.axes_of(name), dtype=operand.dtype, values=values)
 
     def _is_fixed(self, rows: Sequence[Row]) -> bool:
         """Whether valid inputs are known only at the sizes of the workloads."""
@@ -135,10 +134,14 @@ class Translation:
         operands = [*specification.inputs.values(), *specification.outputs.values()]
         axes = {x for operand in operands for x in operand.shape or () if not x.isdecimal()}
         variables = set(specification.variables)
+        tensors = {name: x.shape for name, x in specification.inputs.items() if x.shape is not None}
+        tying = (names for names in map(names_in, specification.constraints) if names & {*tensors})
+        tied = {axis for names in tying for name in names for axis in tensors.get(name, [name])}
         return (
             any(row.names("safetensors") for row in rows)
             or any(map(_may_index, specification.inputs.values()))
             or set(specification.shown) != variables
+            or not tied.isdisjoint(variables)
             or not axes <= variables | specification.constants.keys()
         )
 
@@ -150,51 +153,33 @@ class Translation:
         stated = min(((row.tolerance and row.tolerance.max_rtol) or 0.0 for row in rows), default=0)
         return min(stated, MOST_TOLERANCE) if stated > max(LEAST_STATED * epsilon, 1e-4) else None
 
-    def _structures(self, row: Row) -> dict[str, str]:
-        given = row.names("safetensors") + row.names("custom")
-        return {
-            name: structure
-            for name, operand in self._specification.inputs.items()
-            if self._format == "SOL-ExecBench" and name not in given
-            if (structure := distributions.structure_of(name, operand, operand.shape_at(row.sizes)))
-        }
-
-    def _supplied(self, row: Row, recorded: Recorded) -> dict[str, Any]:
-        return {
-            "sizes": row.sizes,
-            "scalars": row.scalars,
-            "custom": row.names("custom"),
-            "structures": self._structures(row),
-            "recorded": packed(recorded),
-        }
-
     def _hints(self, definition: Definition, rows: Sequence[Row]) -> str:
         specification, row = self._specification, rows[0]
         entry = specification.custom_inputs_entrypoint if row.names("custom") else None
+        structures = distributions.structures_in(specification, self._format, row)
         return render(
             "context/flashinfer/hints.md.jinja",
             specification=specification,
             definition=definition,
-            notes={name: f"It holds {each}." for name, each in self._structures(row).items()}
+            notes={name: f"It holds {each.description}." for name, each in structures.items()}
             | dict.fromkeys(row.names("safetensors"), "It is recorded, and other values occur.")
             | dict.fromkeys(row.names("custom"), "Its true values come from the function below."),
             custom=entry and reference_source(specification.reference, entry),
         ).strip()
 
-    def _as_json(self) -> dict[str, Any]:
-        """As much as the judge needs."""
-
-        def plain(operands: dict[str, Operand]) -> dict[str, Any]:
-            return {
-                n: {"shape": x.shape, "dtype": dtype_name(x.dtype)} for n, x in operands.items()
-            }
-
+    def _fingerprint(self, source: ContextSource) -> str:
+        """Unlike a context file's, this leaves out the harness, which holds the workloads."""
         specification = self._specification
-        return specification.model_dump(include={"name", "axes", "constraints"}) | {
-            "inputs": plain(specification.inputs),
-            "outputs": plain(specification.outputs),
-            "reference": "",
-        }
+        operands = [*specification.inputs.items(), *specification.outputs.items()]
+        meaning = (
+            normalized(specification.reference),
+            specification.axes,
+            specification.constraints,
+            [(name, operand.shape, operand.dtype) for name, operand in operands],
+            normalized(source.reference),  # which has the scalars
+            source.load().constraints,
+        )
+        return hashlib.sha256(repr(meaning).encode()).hexdigest()[:16]
 
     @contextmanager
     def _blaming_the_reference(self) -> Iterator[None]:
