@@ -1,6 +1,7 @@
 from dataclasses import dataclass
 from typing import Literal, get_args
 
+from warpsmith.context.tensor import full_name
 from warpsmith.errors import BrokenContext
 
 Language = Literal["triton", "cuda", "cpp"]
@@ -34,6 +35,8 @@ class Constraints:
                 isinstance(each, str) and each in (kinds or [each]) for each in value
             )
 
+        if self.precision is not None:  # it may be "bf16" or torch.bfloat16
+            object.__setattr__(self, "precision", full_name(str(self.precision)))
         languages, precisions = get_args(Language), get_args(Precision)
         for name, is_valid, wanted in (
             ("tolerance", is_number(self.tolerance, 1e-17, 0.25), "above 0 and up to 0.25"),

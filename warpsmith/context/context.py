@@ -1,19 +1,22 @@
 import copy
 import inspect
 import math
+import unicodedata
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from warpsmith.context.axes import Sizes, is_whole, scaling
 from warpsmith.context.constraints import Constraints
 from warpsmith.context.harness import Harness
 from warpsmith.context.layout import Layout
-from warpsmith.context.tensor import Integers, Tensor
+from warpsmith.context.tensor import Integers, Tensor, plain_axis
 from warpsmith.errors import BrokenContext, suggestion
 
 if TYPE_CHECKING:
     import torch
+
+T = TypeVar("T")
 
 MAX_WORKLOADS = 64  # the judge holds each one's case, and compiles a baseline for each
 
@@ -59,6 +62,8 @@ class Context:
         self.harness = harness or Harness()
         if not isinstance(self.harness, Harness):
             raise BrokenContext("harness must be a warpsmith.Harness(...).")
+        if not isinstance(hints, str):
+            raise BrokenContext(f"hints must be one string, not {hints!r}.")
         self.name = name
         self.hints = hints
 
@@ -104,13 +109,19 @@ class Context:
         return {}
 
     def _known_axes(self, fixed: Sequence[str]) -> tuple[str, ...]:
-        if not isinstance(fixed, tuple | list) or any(axis not in self.axes for axis in fixed):
+        axes = tuple(map(plain_axis, fixed)) if isinstance(fixed, tuple | list) else None
+        if axes is None or any(axis not in self.axes for axis in axes):
             raise BrokenContext(f"fixed must be a tuple out of {self.axes}, not {fixed!r}.")
-        return tuple(fixed)
+        return axes
 
     def _fitting(self, constraints: Constraints) -> Constraints:
         if not isinstance(constraints, Constraints):
             raise BrokenContext("constraints must be a warpsmith.Constraints(...).")
+        constraints = replace(
+            constraints,
+            mutates=tuple(map(_parameter, constraints.mutates)),
+            batch_invariant=plain_axis(constraints.batch_invariant),
+        )
         named = [("mutates", name, list(self.inputs)) for name in constraints.mutates]
         if constraints.batch_invariant is not None:
             named.append(("batch_invariant", constraints.batch_invariant, list(self.free)))
@@ -155,6 +166,7 @@ class Context:
     def _ordered(self, sizes: Sizes) -> Sizes:
         if not isinstance(sizes, Mapping):
             raise BrokenContext(f"A workload maps each of {self.axes} to a size, unlike {sizes!r}.")
+        sizes = _respelled(sizes, plain_axis, "A workload")
         for axis, size in sizes.items():
             if axis not in self.axes:
                 hint = suggestion(str(axis), self.axes) or f" The axes are {list(self.axes)}."
@@ -162,13 +174,29 @@ class Context:
             if type(size) is not int or size < 1:
                 raise BrokenContext(f"The size of {axis} must be a positive integer, not {size!r}.")
         if missing := [axis for axis in self.axes if axis not in sizes]:
-            raise BrokenContext(f"The workload {dict(sizes)} needs a size for {missing[0]!r}.")
+            hint = ' A multiple is written as "2*inner".' if "*" in missing[0] else ""
+            raise BrokenContext(
+                f"The workload {dict(sizes)} needs a size for {missing[0]!r}.{hint}"
+            )
         for name, tensor in self.inputs.items():
             try:
                 tensor.shape(sizes)
             except ValueError as error:
                 raise BrokenContext(f"In {name}, {error}. Choose another size.") from None
         return {axis: sizes[axis] for axis in self.axes}
+
+
+def _parameter(name: Any) -> Any:
+    """As Python reads it in a def, where the micro sign is a Greek mu."""
+    return unicodedata.normalize("NFKC", name) if isinstance(name, str) else name
+
+
+def _respelled(table: Mapping[str, T], spell: Callable[[Any], Any], field: str) -> dict[str, T]:
+    spellings: dict[str, str] = {}
+    for key in table:
+        if (first := spellings.setdefault(spell(key), key)) is not key:
+            raise BrokenContext(f"{field} has {first!a} and {key!a}, which are one name. Keep one.")
+    return {name: table[key] for name, key in spellings.items()}
 
 
 def _in_parameter_order(
@@ -178,6 +206,7 @@ def _in_parameter_order(
         raise BrokenContext("The reference must be a Python function. Wrap it in a def.")
     if not inputs or not isinstance(inputs, Mapping):
         raise BrokenContext('inputs must map names to tensors, as in {"x": Tensor(...)}.')
+    inputs = _respelled(inputs, _parameter, "inputs")
     for name, tensor in inputs.items():
         if not isinstance(tensor, Tensor):
             raise BrokenContext(f"The input {name!r} must be a warpsmith.Tensor(axes, dtype=...).")

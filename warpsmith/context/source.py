@@ -3,26 +3,26 @@
 import ast
 import hashlib
 import inspect
-import re
-import sys
+import unicodedata
 from collections.abc import Callable
-from contextlib import redirect_stdout
+from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
+from warpsmith.context.ambiguity import refuse_redefinitions, refuse_repeated_keys
 from warpsmith.context.context import Context
 from warpsmith.context.definition import Definition
 from warpsmith.context.layout import Layout
-from warpsmith.context.module import load_module
-from warpsmith.context.reference import reference_source
+from warpsmith.context.neighbours import Module, neighbours_of
+from warpsmith.context.script import Script
 from warpsmith.context.tensor import dtype_name
-from warpsmith.context.text import failing_line, summary
+from warpsmith.context.text import read_python, shown
 from warpsmith.context.variant import Variant
-from warpsmith.errors import BrokenContext
+from warpsmith.errors import BrokenContext, UnreadableFile
 from warpsmith.value import Value
 
-_NAME = re.compile(r"\w[\w .+-]{0,99}")  # it becomes the name of the exported file
+_NAME_BYTES = 200  # with the endings that exports add, it must fit a file's name
 
 
 class Input(Value, frozen=True):
@@ -61,37 +61,49 @@ class ContextSource(Value, frozen=True):
     definition: Definition | None = None
     variant: Variant = Variant()
     batch_invariant: str | None = None
+    neighbours: tuple[Module, ...] = ()
+    """The modules beside the file that it imports."""
 
     def load(self) -> Context:
-        return _varied(self.text, self.filename, self.variant)
+        return _varied(self._modules, self.variant)
+
+    def standalone(self, function: Callable[..., Any]) -> tuple[str, str]:
+        """For one of its harness, what `function` and `reference` are for the reference."""
+        return _script(self._modules).standalone(function, function.__name__)
+
+    @property
+    def _modules(self) -> tuple[Module, ...]:
+        return Module(name="", filename=self.filename, text=self.text), *self.neighbours
 
 
 def context_from(
     text: str, path: Path, problem: Problem | None = None, variant: Variant | None = None
 ) -> ContextSource:
-    variant = variant or Variant()
-    written, context = _run(text, str(path)), _varied(text, str(path), variant)
-    name = path.stem if context.name is None else context.name
-    if not (isinstance(name, str) and _NAME.fullmatch(name)):
-        raise BrokenContext(
-            f"{path}: {name!r} cannot name an exported file. "
-            'Give the context a name="..." of letters, digits and underscores.'
-        )
+    """Only the text of the file at `path` has neighbours. Generated text has none."""
+    variant, file = variant or Variant(), Module(name="", filename=shown(path), text=text)
+    neighbours: tuple[Module, ...] = ()
+    if _is_saved(text, path):
+        refuse_repeated_keys(file.statements(), file.filename)
+        refuse_redefinitions(file.statements(), file.filename)
+        neighbours = neighbours_of(text, path)
+    script, context = _script((file, *neighbours)), _varied((file, *neighbours), variant)
+    written, name = script.context, _name_of(context, Path(file.filename))
     # Another meaning needs releases of its own.
     name += f"_{variant.dtype}" if context.inputs != written.inputs else ""
     name += "_batch_invariant" if context.constraints != written.constraints else ""
-    reference = _source_of(context.reference, "the reference", text, path)
+    function, reference = script.standalone(context.reference, "the reference")
     meaning = f"{normalized(reference)}\n{context.inputs}\n{context.constraints}"
-    for role, function in vars(context.harness).items():
-        if function and role != "cost":  # which changes no verdict
-            meaning += normalized(_source_of(function, role, text, path))
+    for role, part in vars(context.harness).items():
+        if part and role != "cost":  # which changes no verdict
+            meaning += normalized(script.standalone(part, role)[1])
     return ContextSource(
         name=name,
         fingerprint=hashlib.sha256(meaning.encode()).hexdigest()[:16],
-        filename=str(path),
+        filename=file.filename,
         text=text,
+        neighbours=neighbours,
         reference=reference,
-        function=context.reference.__name__,
+        function=function,
         inputs=tuple(
             Input(
                 name=name,
@@ -116,38 +128,39 @@ def normalized(source: str) -> str:
     return ast.unparse(ast.parse(source))
 
 
-def _source_of(function: Callable[..., Any], role: str, text: str, path: Path) -> str:
-    names = inspect.unwrap(function).__globals__
-    if names.get("__file__") != str(path) or names.get(function.__name__) is not function:
-        raise BrokenContext(f"{path}: define {role} with a def at the top of this file.")
-    try:
-        return reference_source(text, function.__name__)
-    except BrokenContext as error:
-        raise BrokenContext(f"{path}: {error}") from error
+def _is_saved(text: str, path: Path) -> bool:
+    with suppress(OSError, UnreadableFile):
+        return path.is_file() and read_python(path) == text
+    return False
+
+
+def _name_of(context: Context, path: Path) -> str:
+    """It becomes the name of the exported file."""
+
+    def is_letter(character: str) -> bool:
+        return character.isalnum() or f"_{character}".isidentifier()  # vowel signs count too
+
+    def cleaned(name: str) -> str:
+        spaced = "".join(c if is_letter(c) or c in " .+-" else "\0" for c in name)
+        return "_".join(filter(None, map(str.strip, spaced.split("\0")))).lstrip(" .+-")
+
+    given = path.stem if context.name is None else context.name
+    name = unicodedata.normalize("NFC", given) if isinstance(given, str) else ""  # unlike macOS
+    name = cleaned(name) if context.name is None else name
+    if not name or name != cleaned(name) or len(name.encode()) > _NAME_BYTES:
+        raise BrokenContext(
+            f"{path}: {given!r} cannot name an exported file. "
+            'Give the context a short name="..." of letters, digits and underscores.'
+        )
+    return name
 
 
 @lru_cache(maxsize=64)
-def _varied(text: str, filename: str, variant: Variant) -> Context:
-    context = _run(text, filename)
+def _varied(modules: tuple[Module, ...], variant: Variant) -> Context:
+    context = _script(modules).context
     return context if variant == Variant() else variant.apply(context)
 
 
 @lru_cache(maxsize=64)
-def _run(text: str, filename: str) -> Context:
-    try:
-        with redirect_stdout(sys.stderr):  # standard output may be promised to --json
-            module = load_module(text, filename)
-    except BrokenContext as error:
-        raise BrokenContext(f"{failing_line(error, filename)}: {error}") from error
-    except (Exception, SystemExit) as error:
-        cure = "Fix that line."
-        if isinstance(error, ModuleNotFoundError):
-            cure = "Install that package, or move the code into this file."
-        raise BrokenContext(f"{failing_line(error, filename)}: {summary(error)}. {cure}") from error
-    context = vars(module).get("context")
-    if not isinstance(context, Context):
-        raise BrokenContext(
-            f"{filename} defines no context. "
-            "Add `context = Context(reference, inputs=..., workloads=...)`."
-        )
-    return context
+def _script(modules: tuple[Module, ...]) -> Script:
+    return Script(modules)

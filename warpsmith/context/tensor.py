@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import re
+import unicodedata
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from warpsmith.context.axes import Axis, Sizes, size_of
 from warpsmith.context.layout import LEAST_AXES, Layout
@@ -39,6 +41,13 @@ def dtype_named(text: str) -> torch.dtype:
     known = [name for name, each in vars(torch).items() if isinstance(each, torch.dtype)]
     hint = suggestion(name, [*known, *_ALIASES]) or " Write one like float32, bf16 or int64."
     raise BrokenContext(f"PyTorch has no dtype named {text!r}.{hint}")
+
+
+def plain_axis(axis: Any) -> Any:
+    """Spellings that look the same are one axis: "2 * inner" and "2*inner", or two forms of é."""
+    if not isinstance(axis, str):
+        return axis
+    return re.sub(r"\s*([*/])\s*", r"\1", unicodedata.normalize("NFC", axis).strip())
 
 
 def dtype_name(dtype: torch.dtype) -> str:
@@ -86,6 +95,8 @@ class Integers:
     def __post_init__(self) -> None:
         if not all(isinstance(bound, int | str) for bound in (self.low, self.high)):
             raise BrokenContext(f"The bounds of {self} must be whole numbers or names of axes.")
+        object.__setattr__(self, "low", plain_axis(self.low))
+        object.__setattr__(self, "high", plain_axis(self.high))
 
     def fill(self, tensor: torch.Tensor, sizes: Sizes, generator: torch.Generator) -> None:
         tensor.random_(size_of(self.low, sizes), size_of(self.high, sizes), generator=generator)
@@ -122,7 +133,7 @@ class Tensor:
         import torch  # not above, so that --help and the listings do not wait for it
 
         for axis in axes:
-            if not (isinstance(axis, str) or (type(axis) is int and axis > 0)):
+            if not (axis.strip() if isinstance(axis, str) else type(axis) is int and axis > 0):
                 raise BrokenContext(
                     f"An axis is a name or a positive size, not {axis!r}. "
                     'Write Tensor("rows", 128, dtype=...).'
@@ -139,7 +150,7 @@ class Tensor:
         numbers = int | float if dtype.is_floating_point else int
         if not (isinstance(special, tuple | list) and all(isinstance(v, numbers) for v in special)):
             raise BrokenContext(f"special must be a tuple of {dtype} values, not {special!r}.")
-        object.__setattr__(self, "axes", axes)
+        object.__setattr__(self, "axes", tuple(map(plain_axis, axes)))
         object.__setattr__(self, "dtype", dtype)
         object.__setattr__(self, "values", values or Normal())
         object.__setattr__(self, "special", tuple(special))

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from warpsmith.context.axes import Sizes
 from warpsmith.context.context import Context, Workload
-from warpsmith.context.tensor import dtype_name, dtype_named
+from warpsmith.context.tensor import dtype_name, dtype_named, plain_axis
 from warpsmith.errors import BadInput, BrokenContext
 from warpsmith.value import Value
 
@@ -63,7 +63,7 @@ def _activation_dtype(text: str) -> str:
 
 def _sizes(text: str) -> tuple[tuple[str, int], ...]:
     matches = [_SIZE.fullmatch(part) for part in text.split(",")]
-    sizes = tuple((match[1], int(match[2])) for match in matches if match)
+    sizes = tuple((plain_axis(match[1]), int(match[2])) for match in matches if match)
     if len(dict(sizes)) < len(matches):
         raise BadInput(
             f"--workload names each axis once with its size, as in tokens=8,hidden=4096, "

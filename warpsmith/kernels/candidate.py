@@ -1,8 +1,9 @@
 import hashlib
-from typing import Literal
+from typing import Annotated, Literal
 
-from pydantic import JsonValue
+from pydantic import BeforeValidator, JsonValue
 
+from warpsmith.context.text import shown
 from warpsmith.value import Value
 
 Config = dict[str, JsonValue]
@@ -14,7 +15,7 @@ Origin = Literal["user", "release", "library", "model", "baseline"]
 class Candidate(Value, frozen=True):
     """One Python file that defines run(*inputs)."""
 
-    name: str
+    name: Annotated[str, BeforeValidator(shown)]
     source: str
     origin: Origin
     parent: str | None = None
