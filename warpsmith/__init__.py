@@ -1,5 +1,6 @@
-"""Finds, verifies and ships faster kernels. The names here are what a context file needs."""
+"""Finds, verifies and ships faster kernels. All but `optimize` are for context files."""
 
+from warpsmith.api import optimize
 from warpsmith.context.constraints import Constraints
 from warpsmith.context.context import Context, Workload
 from warpsmith.context.harness import Harness
@@ -14,4 +15,5 @@ __all__ = [
     "Tensor",
     "Uniform",
     "Workload",
+    "optimize",
 ]

@@ -42,6 +42,10 @@ class RunIsBusy(BadInput):
     pass
 
 
+class CannotTrace(BadInput):
+    pass
+
+
 class CannotExport(BadInput):
     pass
 

@@ -1,0 +1,34 @@
+"""`warpsmith.optimize`. It imports what it needs when it runs, so that --help loads no torch."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from warpsmith.context.constraints import Constraints
+
+if TYPE_CHECKING:
+    from warpsmith.shipping.drop_in import DropIn
+
+
+def optimize(
+    fn: Callable[..., Any],
+    example_inputs: Any,
+    *,
+    name: str | None = None,
+    constraints: Constraints | None = None,
+    model: str | None = None,
+    max_requests: int | None = None,
+    max_seconds: float | None = None,
+) -> DropIn:
+    """Searches for kernels that do what a function or a module does, and gives a stand-in for it.
+
+    `example_inputs` is a tuple of arguments, a dict of keyword arguments, or a list of those.
+    Sizes that differ between the examples become axes. The search runs on the examples' device.
+    `model` names a chat model that writes kernels, and the budgets are those of the command.
+    """
+    from warpsmith.agent.live import optimize_function
+
+    options = {"model": model, "max-requests": max_requests, "max-seconds": max_seconds}
+    words = [f"--{option}={value}" for option, value in options.items() if value is not None]
+    return optimize_function(fn, example_inputs, name, constraints or Constraints(), words)
