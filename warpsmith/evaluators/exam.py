@@ -24,6 +24,7 @@ from warpsmith.evaluators.inputs import (
 from warpsmith.evaluators.lookout import Lookout
 from warpsmith.evaluators.memory import fit_in_spare_memory, is_out_of_memory
 from warpsmith.evaluators.probes import Probe, full_size_probes, plan_probes
+from warpsmith.evaluators.room import require_room
 from warpsmith.evaluators.sizes import PROBE_ELEMENTS, elements
 
 KEPT_ELEMENTS = 4 * PROBE_ELEMENTS  # larger probes are kept only while there is room
@@ -31,6 +32,7 @@ KEPT_ELEMENTS = 4 * PROBE_ELEMENTS  # larger probes are kept only while there is
 
 class Exam:
     def __init__(self, task: Task, device: Device) -> None:
+        require_room(task.context, task.workloads, device)
         self.task = task
         self.context = task.context.load()
         self.lookout = Lookout(device)
