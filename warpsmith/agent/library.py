@@ -1,81 +1,112 @@
-"""Proposes the library's kernels that behave like the reference, and the last release's winners."""
+"""Proposes the kernels that behave like the reference: the library's, and earlier winners."""
 
-from collections.abc import Callable
-from contextlib import nullcontext
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache
+from itertools import islice
 
 from warpsmith.agent.history import History
-from warpsmith.context.axes import Sizes
-from warpsmith.context.context import Context
-from warpsmith.context.source import ContextSource, normalized
-from warpsmith.evaluators.answer import Unusable, answer_in_place
-from warpsmith.evaluators.case import draw_case
-from warpsmith.evaluators.evaluation import Entry, Failure
-from warpsmith.evaluators.inputs import TYPICAL, secret_generator
-from warpsmith.evaluators.sizes import elements, small_sizes
+from warpsmith.agent.matching.adapter import HEADING, Adapter, kernel_in
+from warpsmith.agent.matching.matcher import Matcher
+from warpsmith.context.source import ContextSource
+from warpsmith.evaluators.evaluation import Entry
 from warpsmith.kernels.candidate import Candidate
 from warpsmith.kernels.catalog import library_kernels, op_names, read_target
 from warpsmith.storage.database import Database
-from warpsmith.storage.queries import current_release
+from warpsmith.storage.queries import current_releases
+from warpsmith.storage.records import Release
 
-MATCHED_ELEMENTS = 1 << 24  # it runs on the CPU
-_TELLING_FAMILIES = (TYPICAL, "tiny")  # the second tells one epsilon from another
+MOST_BORROWED = 4  # winners of other contexts; each is judged and tuned, which takes a while
+
+Note = Callable[[str], None]
 
 
 def library_proposals(
-    history: History, database: Database, note: Callable[[str], None] = lambda _: None
+    history: History, database: Database, note: Note = lambda _: None
 ) -> list[Entry]:
-    device = history.device
-    ops = [op for op in op_names() if behaves_like(history.task.context, read_target(op))]
-    if not ops and not history.exchanges:
-        note("No kernel of the library behaves like this reference.")
-    candidates = []
-    for op in ops:
-        for language, candidate in library_kernels(op).items():
-            if language in device.languages:
-                candidates.append(candidate)
-            elif language == device.type:
-                note(f"{candidate.name} needs nvcc; see `warpsmith doctor`.")
-    if ops and not candidates and device.type == "cpu" and not history.exchanges:
-        note(f"The library's kernels for {ops[0]} need a GPU.")
+    target, device = history.task.context, history.device
+    releases = [] if history.is_in_bench else current_releases(database)
+    ours = [r for r in releases if (r.context.name, r.device.kind) == (target.name, device.kind)]
+    matcher = Matcher(target)
+    library = _from_library(history, matcher, note)
     # Earlier winners stand again, or a keyless run could replace what a model once found.
-    release = current_release(database, history.task.context.name, device.kind)
-    routes = release.routes if release and not history.is_in_bench else ()
-    for earlier in (route.entry.candidate for route in routes if route.entry):
-        # This run numbers its own replies from 1 again.
-        name = f"earlier_{earlier.digest[:6]}" if earlier.origin == "model" else earlier.name
-        candidates.append(Candidate(name=name, source=earlier.source, origin="release"))
+    earlier = [_again(route.entry.candidate) for r in ours for route in r.routes if route.entry]
+    candidates = [*library, *earlier]
+    if not _is_built_in(target):  # whose figures must not depend on what else was optimized
+        # Where the reference has changed, a winner may need an adapter or another epsilon.
+        is_unchanged = any(r.context.fingerprint == target.fingerprint for r in ours)
+        known = {kernel_in(each.source) for each in (candidates if is_unchanged else library)}
+        nearby = [release for release in releases if release.device.type == device.type]
+        borrowed = _from_releases(nearby, history, matcher, known)
+        for candidate, adapter in islice(borrowed, MOST_BORROWED):
+            if all(candidate.source != each.source for each in candidates):
+                note(f"Trying {candidate.name}, a winner of {adapter.description}.")
+                candidates.append(candidate)
     return [Entry(candidate=candidate) for candidate in candidates]
 
 
-def behaves_like(target: ContextSource, op: ContextSource) -> bool:
-    """Whether both give the same outputs on small inputs. The judge has the last word."""
-    ours, theirs = target.load(), op.load()
-    if _form(ours) != _form(theirs):
-        return False
-    renamed = target.reference.replace(f"def {target.function}(", f"def {op.function}(")
-    if normalized(renamed) == normalized(op.reference):
-        return True
-    # The target's inputs suit the constants in its reference, but they may not shrink.
-    is_small = elements(ours, _small(ours)) <= MATCHED_ELEMENTS
-    return _agree(ours, theirs) if is_small else _agree(theirs, ours)
+def _from_library(history: History, matcher: Matcher, note: Note) -> list[Candidate]:
+    device, candidates = history.device, []
+    adapters = [each for op in _ops() if (each := matcher.adapter_for(op, is_library=True))]
+    if not adapters and not history.exchanges:
+        note("No kernel of the library behaves like this reference.")
+    for adapter in adapters:
+        if not _is_built_in(history.task.context):
+            note(f"The reference behaves like the library's {adapter.description}.")
+        for language, candidate in library_kernels(adapter.origin.name).items():
+            if language in device.languages and (source := adapter.around(candidate.source)):
+                candidates.append(candidate.model_copy(update={"source": source}))
+            elif language == device.type and language not in device.languages:
+                note(f"{candidate.name} needs nvcc; see `warpsmith doctor`.")
+    if adapters and not candidates and device.type == "cpu" and not history.exchanges:
+        note(f"The library's kernels for {adapters[0].origin.name} need a GPU.")
+    return candidates
 
 
-def _form(context: Context) -> list[tuple[int, bool]]:
-    return [(len(x.axes), x.dtype.is_floating_point) for x in context.inputs.values()]
+def _from_releases(
+    releases: Sequence[Release], history: History, matcher: Matcher, known: set[str]
+) -> Iterator[tuple[Candidate, Adapter]]:
+    """Each kernel once, and none that is `known`."""
+    wins = [
+        (release, route.entry.candidate, route.lead.speedup)
+        for release in releases
+        for route in release.routes
+        if route.runs == "winner" and route.entry and route.lead
+        if _stands_alone(release.context, route.entry.candidate, history.task.context)
+    ]
+    # Where a kernel has won twice, the one without an adapter must come first.
+    kind = history.device.kind
+    wins.sort(key=lambda win: (win[0].device.kind != kind, HEADING in win[1].source, -win[2]))
+    adapters: dict[str, Adapter | None] = {}
+    for release, winner, _ in wins:
+        origin = release.context
+        if origin.fingerprint not in adapters:
+            adapters[origin.fingerprint] = matcher.adapter_for(origin)
+        adapter = adapters[origin.fingerprint]
+        if not adapter or (kernel := kernel_in(winner.source)) in known:
+            continue
+        if source := adapter.around(winner.source):
+            known.add(kernel)
+            name = f"earlier_{winner.digest[:6]}"
+            yield Candidate(name=name, source=source, origin="release"), adapter
 
 
-def _small(context: Context) -> Sizes:
-    return small_sizes(context, context.cpu_workloads[0].sizes)
+def _stands_alone(origin: ContextSource, winner: Candidate, target: ContextSource) -> bool:
+    """A `ModelNew` is constructed from its own problem, which also supplies the scalars."""
+    problem = origin.problem
+    needs_problem = problem and (problem.scalars or "ModelNew" in winner.source)
+    return not needs_problem or problem == target.problem
 
 
-def _agree(drawn: Context, other: Context) -> bool:
-    try:
-        for family in _TELLING_FAMILIES:
-            case = draw_case(drawn, _small(drawn), family, secret_generator("cpu"))
-            outputs = answer_in_place(other, case.inputs, nullcontext()).tensors
-            if [(y.shape, y.dtype) for y in outputs] != [(e.shape, e.dtype) for e in case.expected]:
-                return False
-            case.check(outputs)
-    except (Unusable, Failure):
-        return False
-    return True
+@cache
+def _ops() -> list[ContextSource]:
+    return [read_target(op) for op in op_names()]
+
+
+def _is_built_in(context: ContextSource) -> bool:
+    return any(context.text == op.text and context.name.startswith(op.name) for op in _ops())
+
+
+def _again(winner: Candidate) -> Candidate:
+    # This run numbers its own replies from 1 again.
+    name = f"earlier_{winner.digest[:6]}" if winner.origin == "model" else winner.name
+    return Candidate(name=name, source=winner.source, origin="release")

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import torch
 
 from warpsmith.agent.history import History
+from warpsmith.agent.matching.adapter import kernel_in
 from warpsmith.agent.syntax import parsed
 from warpsmith.context.source import ContextSource
 from warpsmith.kernels.candidate import Candidate
@@ -39,7 +40,7 @@ class Precedent(NamedTuple):
 
 
 def precedents(history: History, database: Database) -> list[Precedent]:
-    """The most alike first, and none that the run has judged."""
+    """The most alike first, and none that the run has judged, with or without an adapter."""
     device, ours = history.device, _operations(_text_of(history.task.context))
     found = [
         (
@@ -58,10 +59,12 @@ def precedents(history: History, database: Database) -> list[Precedent]:
         if language in device.languages
     ]
     likeness = {each: _likeness(ours, _operations(_text_of(context))) for context, each in found}
+    judged = {kernel_in(each.source) for each in history.candidates}
     nearest: dict[str, Precedent] = {}
     for each in sorted(likeness, key=lambda each: (-likeness[each], -(each.speedup or 0))):
-        is_useful = _is_readable(each.candidate.source) and not history.of(each.candidate)
-        if is_useful and likeness[each] >= LEAST_LIKENESS:
+        source = each.candidate.source
+        is_alike = likeness[each] >= LEAST_LIKENESS
+        if is_alike and _is_readable(source) and kernel_in(source) not in judged:
             nearest.setdefault(each.context, each)
     return list(nearest.values())[:MAX_PRECEDENTS]
 
