@@ -89,7 +89,9 @@ def _exit_with(error: BaseException | None) -> None:
 @app.command()
 @with_plan_options
 def optimize(
-    target: Target,
+    target: Annotated[
+        str, typer.Argument(help="An op, a file that defines one, a model or a capture's folder.")
+    ],
     device: Device = None,
     dtype: Dtype = None,
     workloads: Workloads = None,
@@ -98,12 +100,14 @@ def optimize(
         Path | None, typer.Option("--from", help="Your own kernel: the one to start from and beat.")
     ] = None,
     timeout: Timeout = 120,
+    time_limit: TimeLimit = None,
     as_json: Json = False,
     **options: Any,
 ) -> None:
     """Search for faster kernels, and release the winners."""
     with _reported(as_json):
         from warpsmith.agent.optimize import Optimizer
+        from warpsmith.agent.target import captured, is_whole_model
         from warpsmith.context.variant import Variant
         from warpsmith.kernels.catalog import read_candidate, read_target
         from warpsmith.storage.database import Database
@@ -111,13 +115,77 @@ def optimize(
         from warpsmith.terminal.outcome import print_outcome
         from warpsmith.terminal.progress import live_progress
 
-        context = read_target(target, Variant.parse(dtype, workloads, batch_invariant))
-        plan = Plan(own=read_candidate(own) if own else None, **given(options))
+        context = None
+        if not is_whole_model(target):
+            context = read_target(target, Variant.parse(dtype, workloads, batch_invariant))
+        elif workloads or batch_invariant or own:
+            raise BadInput(
+                "--workload, --batch-invariant and --from are for one op. Give them with one of "
+                "the files that `warpsmith capture` writes."
+            )
+        plan = Plan(own=read_candidate(own, context) if own else None, **given(options))
         with closing(Database()) as database:
             with live_progress() as progress:
-                outcome = Optimizer(database, progress).optimize(context, device, timeout, plan)
+                optimizer = Optimizer(database, progress, time_limit)
+                if context:
+                    outcome = optimizer.optimize(context, device, timeout, plan)
+                else:
+                    plan.check()
+                    model = captured(target, dtype, device, progress)
+                    outcome = optimizer.model(model, device, timeout, plan)
             print_outcome(database, outcome.runs, outcome, as_json)
     _exit_with(outcome.error)
+
+
+@app.command()
+def init(
+    file: Annotated[Path, typer.Argument(help="The file to write.")] = Path("my_op.py"),
+) -> None:
+    """Write a short context file to edit."""
+    with _reported(as_json=False):
+        from warpsmith.terminal.starter import write_starter
+
+        write_starter(file)
+
+
+@app.command()
+def capture(
+    model: Annotated[
+        str, typer.Argument(help="A Hugging Face name or folder, or a file with your own module.")
+    ],
+    out: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="By default, a folder named after the model.")
+    ] = None,
+    device: Device = None,
+    dtype: Dtype = None,
+    batch: Annotated[
+        list[int] | None, typer.Option(min=1, help="Sequences or images at once. May be repeated.")
+    ] = None,
+    prompt_tokens: Annotated[
+        list[int] | None, typer.Option(min=1, help="May be repeated. Default: 512.")
+    ] = None,
+    output_tokens: Annotated[int | None, typer.Option(min=1, help="Default: 128.")] = None,
+    prompts: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Real prompts, one on each line.")
+    ] = None,
+    random_weights: Annotated[
+        bool, typer.Option("--random-weights", help="Load only the model's configuration.")
+    ] = False,
+    as_json: Json = False,
+) -> None:
+    """Find where a model's time goes, and write a context file for each part."""
+    with _reported(as_json):
+        from warpsmith.terminal.capture import print_capture
+        from warpsmith.terminal.progress import live_progress
+        from warpsmith.tracing.model.capture import capture_model, prefix_of
+        from warpsmith.tracing.model.traffic import Subject, Traffic
+
+        traffic = Traffic((*(batch or ()),), (*(prompt_tokens or ()),), output_tokens, prompts)
+        subject = Subject(model, dtype, random_weights, traffic)
+        folder = out or Path(f"{prefix_of(subject)}_contexts")
+        with live_progress() as progress:
+            captured = capture_model(subject, device, folder, progress.doing)
+        print_capture(captured, folder, as_json)
 
 
 @app.command()
@@ -169,7 +237,7 @@ def resume(
     """Go on with a run or a bench: after a kill, with a batch's results, or with more budget."""
     with _reported(as_json):
         from warpsmith.agent.optimize import Optimizer
-        from warpsmith.agent.resume import chosen_runs, to_go_on
+        from warpsmith.agent.resume import chosen_runs, to_go_on, whole_model
         from warpsmith.storage.database import Database
         from warpsmith.terminal.outcome import print_outcome
         from warpsmith.terminal.progress import live_progress
@@ -177,8 +245,11 @@ def resume(
         with closing(Database()) as database:
             with live_progress() as progress:
                 chosen = chosen_runs(database, runs or (), bench, results or (), progress.note)
-                going_on = to_go_on(chosen, given(options), progress.note)
-                outcome = Optimizer(database, progress, time_limit).resume(going_on)
+                optimizer = Optimizer(database, progress, time_limit)
+                if model := whole_model(database, chosen):
+                    outcome = optimizer.resume_model(model, given(options))
+                else:
+                    outcome = optimizer.resume(to_go_on(chosen, given(options), progress.note))
             print_outcome(database, chosen, outcome, as_json)
     _exit_with(outcome.error)
 
@@ -268,7 +339,7 @@ def check(
         from warpsmith.terminal.results import print_checked
 
         context = read_target(target, Variant.parse(dtype, workloads, batch_invariant))
-        kernel = read_candidate(candidate)
+        kernel = read_candidate(candidate, context)
         with closing(Database()) as database, live_progress() as progress:
             checked = check(context, kernel, device, timeout, database, progress)
         guarded = None if min_speedup is None else guard(checked, kernel, min_speedup)

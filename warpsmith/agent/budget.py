@@ -60,20 +60,23 @@ def why_not_ask(history: History) -> str:
     return ""
 
 
-def overdraft(history: History, request: Request) -> str:
-    """Counts the pending requests and this one as if they had been answered."""
-    plan, spent = history.plan, history.usage
+def expected_usage(history: History, *further: Request) -> Usage:
+    """Of the pending requests and any further ones, as if they had been answered."""
     lengths = (each.reply.completion_tokens for each in history.asked if each.reply)
     longest = max(lengths, default=ASSUMED_REPLY_TOKENS)
     guesses = (
         Reply(
             model="",
             prompt_tokens=characters_in(each.messages) // CHARACTERS_PER_TOKEN,
-            completion_tokens=plan.max_tokens or longest,
+            completion_tokens=history.plan.max_tokens or longest,
         )
-        for each in (request, *(exchange.request for exchange in history.pending))
+        for each in (*further, *(exchange.request for exchange in history.pending))
     )
-    ahead = Usage.of(guesses, plan)
+    return Usage.of(guesses, history.plan)
+
+
+def overdraft(history: History, request: Request) -> str:
+    plan, spent, ahead = history.plan, history.usage, expected_usage(history, request)
     if plan.max_total_tokens is not None and spent.tokens + ahead.tokens > plan.max_total_tokens:
         return (
             f"Another request, of about {ahead.tokens:,} tokens with its reply, "

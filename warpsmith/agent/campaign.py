@@ -1,7 +1,7 @@
 """Takes runs as far as they can go. While one waits for its model, the next has the device."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
 
 from warpsmith.agent.clock import Clock, Paused
@@ -42,7 +42,15 @@ class Campaign:
         self._open: list[Search] = []
         self._orders: dict[int, Orders] = {}
 
-    def carry_on(self, runs: Sequence[Run]) -> None:
+    def take_turns(self, turns: Iterable[Run]) -> None:
+        """One at a time, for turns that depend on how the last one went."""
+        for run in turns:
+            if not self.carry_on([run]) or self._courier.error:
+                self.error = self.error or self._courier.error
+                return
+
+    def carry_on(self, runs: Sequence[Run]) -> bool:
+        """False if the command must end."""
         ending: tuple[Status, str] = ("failed", "It met a fault in warpsmith.")
         is_a_set = len(runs) > 1 or any(run.bench for run in runs)
         try:
@@ -57,6 +65,7 @@ class Campaign:
             if self._courier.error and (self._open or len(runs) > 1):
                 raise self._courier.error
             ending = ("waiting", "Its requests wait for the results of a batch.")
+            return True
         except Paused:
             ending = ("interrupted", "The command reached its --time-limit.")
         except KeyboardInterrupt as interrupt:
@@ -66,6 +75,8 @@ class Campaign:
         finally:
             for search in self._open:
                 search.end(*ending)
+            self._open.clear()
+        return False
 
     def _build_ahead(self, run: Run) -> None:
         """The replies of a batch compile while earlier runs have the device."""

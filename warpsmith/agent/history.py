@@ -52,7 +52,7 @@ class History:
             list(run.baselines),
             exchanges_of(database, number),
             list(run.wins),
-            is_in_bench=run.bench is not None,
+            is_in_bench=run.bench is not None and not run.is_of_a_model,
         )
         for attempt in attempts_of(database, number):
             history.add(attempt)

@@ -1,24 +1,27 @@
-"""Starts runs and resumes them: one target, or a folder of them."""
+"""Starts runs and resumes them: one target, a folder of them, or the parts of a model."""
 
 import math
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
+from warpsmith.agent.allotment import MAX_REQUESTS, Allotment
 from warpsmith.agent.campaign import Campaign
 from warpsmith.agent.progress import Progress
 from warpsmith.agent.provider.batch import requests_in, write_requests
 from warpsmith.agent.provider.courier import Courier
+from warpsmith.agent.target import Captured
 from warpsmith.context.source import ContextSource
 from warpsmith.errors import BadInput
 from warpsmith.evaluators.device import Device, DeviceType
 from warpsmith.evaluators.evaluation import Task
 from warpsmith.storage.database import Database
-from warpsmith.storage.journal import add_bench, add_run
+from warpsmith.storage.journal import add_bench, add_run, set_bench_plan
 from warpsmith.storage.plan import Plan
 from warpsmith.storage.queries import find_bench, find_run
-from warpsmith.storage.records import Run
+from warpsmith.storage.records import Bench, Run
 from warpsmith.workers.workers import open_workers
 
 
@@ -63,24 +66,50 @@ class Optimizer:
 
         return self._carry_on(device, [plan], start)
 
-    def resume(self, runs: Sequence[Run]) -> Outcome:
-        """Each goes on by the plan that it holds, which may differ from the stored one."""
+    def model(
+        self, model: Captured, device: DeviceType | None, timeout: float, plan: Plan
+    ) -> Outcome:
+        """The plan's budgets are for all its parts together."""
+        if "max_requests" not in plan.model_fields_set:
+            plan = plan.model_copy(update={"max_requests": MAX_REQUESTS})
 
         def start(found: Device) -> list[Run]:
-            for run in runs:
-                if run.device.kind != found.kind:
-                    raise BadInput(
-                        f"Run {run.id} was timed on {run.device.kind}, and this is {found.kind}. "
-                        "Their times cannot be compared. Resume it on the same kind of device."
-                    )
-            return list(runs)
+            if (kind := model.capture.device_kind) != found.kind:
+                raise BadInput(
+                    f"{model.folder} was captured on {kind}, and this is {found.kind}. The time "
+                    "goes elsewhere here. Capture it on this device, or name the other by --device."
+                )
+            tasks = [Task.of(context, found.type, timeout) for context in model.contexts]
+            number = add_bench(
+                self.database, str(model.folder), tasks, {}, found, plan, model.capture
+            )
+            return list(find_bench(self.database, number).runs)
 
+        return self._carry_on(device, [plan], start, in_turns=True)
+
+    def resume(self, runs: Sequence[Run]) -> Outcome:
+        """Each goes on by the plan that it holds, which may differ from the stored one."""
         if not runs:
             return Outcome([], {}, None)
-        return self._carry_on(runs[0].device.type, [run.plan for run in runs], start)
+        plans = [run.plan for run in runs]
+        return self._carry_on(runs[0].device.type, plans, partial(_on_the_same_kind, runs))
+
+    def resume_model(self, bench: Bench, changes: Mapping[str, object]) -> Outcome:
+        plan = bench.plan.model_copy(update=changes)
+
+        def start(found: Device) -> list[Run]:
+            runs = _on_the_same_kind(bench.runs, found)
+            set_bench_plan(self.database, bench.id, plan)
+            return runs
+
+        return self._carry_on(bench.runs[0].device.type, [plan], start, in_turns=True)
 
     def _carry_on(
-        self, device: DeviceType | None, plans: Sequence[Plan], start: Callable[[Device], list[Run]]
+        self,
+        device: DeviceType | None,
+        plans: Sequence[Plan],
+        start: Callable[[Device], list[Run]],
+        in_turns: bool = False,
     ) -> Outcome:
         deadline = time.monotonic() + (math.inf if self.time_limit is None else self.time_limit)
         courier = Courier(self.database, self.progress.note)
@@ -94,7 +123,10 @@ class Optimizer:
         with open_workers(device) as workers:
             given = start(workers.device)
             campaign = Campaign(self.database, workers, courier, self.progress, deadline)
-            campaign.carry_on(given)
+            if in_turns and (bench := given[0].bench):
+                campaign.take_turns(Allotment(self.database, bench).turns())
+            else:
+                campaign.carry_on(given)
             runs = [find_run(self.database, run.id) for run in given]
             requests = {}
             for path in sorted(files):
@@ -102,3 +134,13 @@ class Optimizer:
                 requests[path] = write_requests(self.database, ours, path)
             self.progress.doing("Stopping the workers")
         return Outcome(runs, requests, campaign.error)
+
+
+def _on_the_same_kind(runs: Sequence[Run], found: Device) -> list[Run]:
+    for run in runs:
+        if run.device.kind != found.kind:
+            raise BadInput(
+                f"Run {run.id} was timed on {run.device.kind}, and this is {found.kind}. "
+                "Their times cannot be compared. Resume it on the same kind of device."
+            )
+    return list(runs)

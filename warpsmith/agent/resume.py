@@ -7,7 +7,7 @@ from warpsmith.agent.provider.batch import take_results
 from warpsmith.errors import BadInput
 from warpsmith.storage.database import Database
 from warpsmith.storage.queries import find_bench, find_run, last_search
-from warpsmith.storage.records import Run
+from warpsmith.storage.records import Bench, Run
 
 
 def chosen_runs(
@@ -33,6 +33,12 @@ def chosen_runs(
         for number in {run.bench for run in found if run.bench is not None}:
             runs += find_bench(database, number).runs
     return [find_run(database, number) for number in sorted({run.id for run in runs})]
+
+
+def whole_model(database: Database, runs: Sequence[Run]) -> Bench | None:
+    """If they are all the parts of one."""
+    bench = find_bench(database, runs[0].bench) if runs[0].bench and runs[0].is_of_a_model else None
+    return bench if bench and [r.id for r in bench.runs] == [r.id for r in runs] else None
 
 
 def to_go_on(

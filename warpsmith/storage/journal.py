@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from sqlalchemy import delete, func, select
 from sqlalchemy.orm import Session
 
+from warpsmith.context.capture import Capture
 from warpsmith.errors import RunIsBusy
 from warpsmith.evaluators.device import Device
 from warpsmith.evaluators.evaluation import Baseline, Lead, Task
@@ -40,13 +41,25 @@ def add_bench(
     refused: dict[str, str],
     device: Device,
     plan: Plan,
+    capture: Capture | None = None,
 ) -> int:
     with database.transaction() as session:
-        session.add(bench := BenchRow(folder=folder, refused=refused))
+        bench = BenchRow(
+            folder=folder,
+            refused=refused,
+            plan=plan.model_dump(mode="json"),
+            capture=capture and capture.model_dump(mode="json"),
+        )
+        session.add(bench)
         session.flush()
         for task in tasks:
             _add_run(session, "optimize", task, device, plan, bench.id)
         return bench.id
+
+
+def set_bench_plan(database: Database, bench: int, plan: Plan) -> None:
+    with database.transaction() as session:
+        session.get_one(BenchRow, bench).plan = plan.model_dump(mode="json")
 
 
 def _add_run(

@@ -66,7 +66,8 @@ def find_bench(database: Database, number: int) -> Bench:
             raise UnknownName(f"There is no bench {number}. `warpsmith runs` shows each run's.")
         rows = session.scalars(select(RunRow).filter_by(bench_id=number).order_by(RunRow.id))
         runs = tuple(_run(session, row) for row in rows)
-        return Bench(id=number, folder=bench.folder, runs=runs, refused=bench.refused)
+        stored = {name: getattr(bench, name) for name in ("folder", "refused", "plan", "capture")}
+        return Bench(id=number, runs=runs, **stored)
 
 
 def survey_of(database: Database, run: int) -> Survey | None:
@@ -150,6 +151,7 @@ def _run(session: Session, row: RunRow) -> Run:
             "device": row.device,
             "plan": plan,
             "bench": row.bench_id,
+            "is_of_a_model": bool(row.bench_id and session.get_one(BenchRow, row.bench_id).capture),
             "candidates": session.scalar(judged.where(CandidateRow.run_id == row.id)),
             "baselines": row.baselines,
             "wins": wins,

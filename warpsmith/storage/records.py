@@ -4,6 +4,7 @@ import sys
 from datetime import datetime
 from typing import Literal
 
+from warpsmith.context.capture import Capture
 from warpsmith.context.context import Workload
 from warpsmith.context.source import ContextSource
 from warpsmith.evaluators.device import Device
@@ -66,6 +67,7 @@ class Run(Value, frozen=True):
     device: Device
     plan: Plan = Plan()
     bench: int | None = None
+    is_of_a_model: bool = False
     candidates: int
     baselines: tuple[Baseline, ...]
     wins: tuple[Winner, ...]
@@ -96,13 +98,16 @@ class Run(Value, frozen=True):
 
 
 class Bench(Value, frozen=True):
-    """One run for each problem of a folder."""
+    """One run for each problem of a folder, or for each part of a model."""
 
     id: int
     folder: str
     runs: tuple[Run, ...]
     refused: dict[str, str]
     """The files that are no target, and why."""
+    plan: Plan = Plan()
+    """For a model, its budgets are those of all the runs together."""
+    capture: Capture | None = None
 
 
 class Checked(Value, frozen=True):

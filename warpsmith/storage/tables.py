@@ -41,6 +41,8 @@ class BenchRow(Row):
 
     folder: Mapped[str]
     refused: Mapped[Document]
+    plan: Mapped[Document]
+    capture: Mapped[Document | None] = mapped_column(JSON(none_as_null=True))
 
 
 class RunRow(Row):

@@ -17,6 +17,7 @@ from warpsmith.terminal.console import (
     printable,
     times,
 )
+from warpsmith.terminal.model import model_json, print_model
 from warpsmith.terminal.results import run_json, spending, usage_json
 
 
@@ -29,6 +30,8 @@ def show_bench(database: Database, number: int, as_json: bool) -> None:
 
 
 def bench_json(report: Report) -> dict[str, object]:
+    if report.bench.capture:
+        return model_json(report.bench, report.bench.capture)
     scores = [_score_json(score) for score in report.scores]
     return {
         "bench": report.bench.id,
@@ -49,6 +52,8 @@ def bench_json(report: Report) -> dict[str, object]:
 
 def print_bench(report: Report) -> None:
     bench = report.bench
+    if bench.capture:
+        return print_model(bench, bench.capture)
     title = f"Bench {bench.id}: {printable(bench.folder)} on {bench.runs[0].device.kind}"
     out.print(f"\n{title}\n", style="bold")
     figures = ["Replies", "Baseline", "Winner", "Speedup", "Own"]

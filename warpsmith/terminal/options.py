@@ -18,7 +18,7 @@ def _finite(value: Any) -> Any:
     return value
 
 
-Target = Annotated[str, Argument(help="A built-in op, a context file or a KernelBench problem.")]
+Target = Annotated[str, Argument(help="A built-in op, or a context, problem or definition file.")]
 Device = Annotated[
     Literal["cpu", "cuda"] | None, Option(help="By default cuda, where there is a GPU.")
 ]

@@ -74,16 +74,21 @@ class Draft:
         mutates = tuple(first.names[n] for n in self.order if n in first.program.mutated)
         chosen = vars(constraints) | {"mutates": mutates}
         ordered = [(n, domains[n]) for n in self.order if domains[n].order != "any"]
+        inputs = {first.names[n]: self._declaration(n, domains[n]) for n in self.order}
+        chosen = {k: v for k, v in chosen.items() if v != getattr(Constraints, k)}
+        used = {type(each.values).__name__ for each in domains if each.values != Normal()}
+        used |= {*["Constraints"] * bool(chosen), *["Harness"] * bool(ordered)}
         return render(
             "tracing/context.py.jinja",
+            imports=sorted({"Context", "Tensor", "Workload", *used}),
             about=about.replace("\\", "/").replace('"', "'"),
             name=name,
             parameters=[first.names[n] for n in self.order],
             body=self.body,
-            inputs={first.names[n]: self._declaration(n, domains[n]) for n in self.order},
+            inputs=inputs,
             ordered=[(first.names[n], self.pattern.axes[n], domain) for n, domain in ordered],
             workloads=workloads,
-            constraints={k: v for k, v in chosen.items() if v != getattr(Constraints, k)},
+            constraints=chosen,
         )
 
     def _declaration(self, position: int, domain: Domain) -> str:
@@ -112,8 +117,9 @@ def _layouts(seen: Sequence[Seen]) -> tuple[Layout, ...]:
     found = [layout for layout, _ in Counter(filter(None, map(layout_of, seen))).most_common()]
     timed = [layout for layout in found if layout != "broadcast"]
     fitting = (a for a in timed if all(has_layout(a, x.shape, x.strides) for x in seen))
-    first = next(fitting, timed[0] if timed else "contiguous")
-    return tuple(dict.fromkeys([first, *found]))
+    if only := next(fitting, None):
+        return (only,)
+    return tuple(dict.fromkeys([timed[0] if timed else "contiguous", *found]))
 
 
 def identifiers(wanted: Iterable[str]) -> tuple[str, ...]:

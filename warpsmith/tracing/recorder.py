@@ -89,6 +89,10 @@ class Recorder(TorchFunctionMode):
         found: Seen = self._seen[x]
         return found
 
+    def known(self, x: torch.Tensor) -> Seen | None:
+        found: Seen | None = self._seen.get(x)
+        return found
+
     def alive(self) -> set[Seen]:
         return set(self._seen.values())
 

@@ -23,7 +23,13 @@ def _link(name: str, table: str, index: bool = True) -> sa.Column[Any]:
 
 
 def upgrade() -> None:
-    _table("benches", _required("folder", sa.Text), _required("refused", sa.JSON))
+    _table(
+        "benches",
+        _required("folder", sa.Text),
+        _required("refused", sa.JSON),
+        _required("plan", sa.JSON),
+        sa.Column("capture", sa.JSON),
+    )
     _table(
         "runs",
         _required("name", sa.Text, index=True),

@@ -1,0 +1,1 @@
+"""Captures a whole model: runs it, times its parts, and writes a context file for each."""
