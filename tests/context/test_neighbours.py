@@ -6,6 +6,8 @@ from textwrap import dedent
 
 import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 
 from warpsmith.context import neighbours
 from warpsmith.context.module import load_module
@@ -52,7 +54,7 @@ LAYOUTS = {
         "pkg/g": "from . import deep\nfrom .deep import end as e\ndef g(x): return x * e.K",
         "pkg/deep/__init__": "",
         "pkg/deep/end": "from ..sizes import N\nK = N + 1",
-        "pkg/sizes": "N = 4",
+        "pkg/sizes": "N = 4\nassert __spec__.parent == __package__ != ''",
     },
     "a folder without __init__": {
         "op": "from pkg import a\nimport pkg.b as c\ndef f(x): return x * a.K + c.K",
@@ -163,6 +165,54 @@ def test_a_context_and_its_cut_out_reference_compute_what_python_does(
     source = ContextSource.model_validate_json(sent.replace("my ops", "another machine"))
     assert torch.equal(source.load().reference(X), expected)
     assert torch.equal(standalone(source)(X), expected)
+
+
+NAMES = st.sampled_from(["k", "g", "m0", "m1", "m0_k", "m1_g", "abs", "x"])
+BODIES = st.sampled_from(
+    [
+        "return {0} * {1} + {2}",
+        "return sum({3} * {0} for {3} in ({1}, {2}))",
+        "return (lambda {3}, y={1}: {3} - y)({2}) + {0}",
+        "{3} = {0} + 1; return {3} * abs(-2)",
+    ]
+)
+
+
+@given(st.lists(st.tuples(NAMES, NAMES, NAMES, NAMES, BODIES), min_size=1, max_size=3))
+def test_no_choice_of_names_changes_what_is_computed(tmp_path_factory, modules):
+    """Each module has a constant, and a function that calls that of the module before."""
+    files, last = {"m0": "def g(x): return x"}, "g"
+    for n, (constant, function, parameter, local, body) in enumerate(modules, 1):
+        inner = body.format(parameter, f"a{n}.{last}({parameter})", f"K{n}", local)
+        files[f"m{n}"] = (
+            f"import m{n - 1} as a{n}\n{constant} = {n + 1}\nK{n} = {constant} * 3\n"
+            f"def {function}({parameter}): {inner}"
+        )
+        last = function
+    files["op"] = f"def f(x):\n  from m{len(modules)} import {last} as h\n  return h(x)"
+    source = read_target(write(tmp_path_factory.mktemp("names"), files))
+    assert outcome(standalone(source)) == outcome(source.load().reference)
+
+
+def outcome(function):
+    """Some choices hide a builtin, and then both must fail."""
+    try:
+        return function(5)
+    except (TypeError, RecursionError) as error:
+        return type(error)
+
+
+def test_a_triton_kernel_keeps_its_source_and_its_callee(tmp_path):
+    start = "import triton\nimport triton.language as tl\n"
+    files = {
+        "op": "import kernel\ndef f(x): return kernel.load",
+        "kernel": start + "import parts\n@triton.jit\ndef load(p): return parts.load(p) + 1",
+        "parts": start + "@triton.jit\ndef load(p): return tl.load(p)",
+    }
+    source = read_target(write(tmp_path, files))
+    assert "parts.load(p) + 1" in source.load().reference(0).src
+    assert "kernel_load(p)" in standalone(source)(0).src
+    assert "def load(p): return tl.load(p)" in source.reference
 
 
 def test_the_reference_reads_as_one_file_with_only_what_it_uses(tmp_path):

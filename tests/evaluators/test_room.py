@@ -6,7 +6,7 @@ from warpsmith.evaluators import room
 from warpsmith.evaluators.evaluation import Task
 from warpsmith.evaluators.exam import Exam
 from warpsmith.evaluators.machine import describe_device
-from warpsmith.evaluators.room import require_room
+from warpsmith.evaluators.room import require_room, require_room_here
 from warpsmith.kernels.catalog import read_target
 
 MIB = 1 << 20
@@ -64,6 +64,15 @@ def test_an_exam_refuses_before_it_draws_or_calls_anything(context_file, rows):
     with pytest.raises(InvalidTask, match=r"and .* has 8 MiB"):
         Exam(Task.of(source, "cpu", 10), cpu_with(8 * MIB))
     assert not hasattr(source.load().reference, "ran")
+
+
+def test_a_command_can_refuse_the_workloads_of_its_device_alone(context_file, device):
+    huge, small = '[{"rows": 1 << 30, "columns": 1 << 20}]', '[{"rows": 2, "columns": 8}]'
+    gpu, cpu = (small, huge) if device == "cuda" else (huge, small)
+    require_room_here(read_target(context_file(workloads=gpu, more=f"cpu_workloads={cpu}")), device)
+    source = read_target(context_file(workloads=cpu, more=f"cpu_workloads={gpu}"))
+    with pytest.raises(InvalidTask, match="4 PiB for input x"):
+        require_room_here(source, device)
 
 
 def test_the_look_at_a_reference_leaves_nothing_in_its_caches(context_file):

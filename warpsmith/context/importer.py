@@ -6,7 +6,8 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
-from importlib.machinery import PathFinder
+from importlib.machinery import ModuleSpec, PathFinder
+from importlib.util import module_from_spec
 from types import ModuleType
 from typing import Any
 
@@ -41,7 +42,10 @@ class Importer:
         if name not in self._modules:
             raise ModuleNotFoundError(f"No module named {name!r}", name=name)
         source = self._modules[name]
-        module = self._loaded[name] = ModuleType(self.prefix + name)
+        spec = ModuleSpec(
+            self.prefix + name, None, is_package=bool(name) and source.package == name
+        )
+        module = self._loaded[name] = module_from_spec(spec)
         # Its functions keep these builtins, so the imports inside them come here too.
         vars(module)["__builtins__"] = vars(builtins) | {"__import__": partial(self._take, source)}
         try:

@@ -35,8 +35,8 @@ def linked(modules: Sequence[Module], module: str, function: str) -> tuple[str, 
     kept.sort(key=lambda piece: not ast.unparse(piece.written).startswith("from __future__"))
     for piece in kept:
         _refuse_bare_modules(piece)
-    for module in dict.fromkeys(piece.module for piece in kept):
-        refuse_redefinitions([p.written for p in kept if p.module == module], module.filename)
+    for each in modules:
+        refuse_redefinitions([p.written for p in kept if p.module is each], each.filename)
     names = _plain_names(kept, wanted)
     return names[wanted], _joined(variables, kept, names)
 

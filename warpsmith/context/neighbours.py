@@ -120,7 +120,7 @@ def _entry(folder: Path, name: str) -> Path:
     """Python composes the accents of a name that it imports, and macOS decomposes a file's."""
     with suppress(OSError):
         for entry in () if name.isascii() else sorted(folder.iterdir()):
-            if unicodedata.normalize("NFKC", entry.name) == name:
+            if unicodedata.normalize("NFKC", shown(entry.name)) == name:
                 return entry
     return folder / name
 

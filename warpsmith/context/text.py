@@ -1,6 +1,5 @@
 """Reading the Python files that users hand in, and pointing at the line that failed."""
 
-import os
 import re
 import traceback
 from importlib.util import decode_source
@@ -50,7 +49,7 @@ def _undecodable(name: str, content: bytes) -> str:
 
 def shown(path: Path | str) -> str:
     """A file's name may hold bytes that are no text, and that neither JSON nor a database takes."""
-    return os.fsencode(path).decode(errors="replace")
+    return str(path).encode(errors="surrogateescape").decode(errors="replace")
 
 
 def failing_line(error: BaseException, *filenames: str) -> str:

@@ -26,7 +26,8 @@ from warpsmith.context.source import ContextSource
 from warpsmith.context.tensor import dtype_name
 from warpsmith.errors import InvalidTask
 from warpsmith.evaluators.binding import Form
-from warpsmith.evaluators.device import Device
+from warpsmith.evaluators.device import Device, DeviceType
+from warpsmith.evaluators.machine import describe_device
 from warpsmith.evaluators.placing import allocate
 
 MOST_OPS = 2000  # a second or two without data; a longer reference is taken at its peak so far
@@ -56,13 +57,27 @@ class _Need:
 
 def require_room(source: ContextSource, workloads: Sequence[Workload], device: Device) -> None:
     context, sizes = source.load(), [workload.sizes for workload in workloads]
-    needs = [_Need(sum(_input_bytes(context, each).values())) for each in sizes]
-    _refuse_excess(source, sizes, needs, device)
+    needs = _admit_inputs(source, sizes, device)
     # Where even the inputs' outer product fits, a look at the reference is not worth its time.
     if max(need.inputs for need in needs) ** 2 > device.memory_bytes and _needs_no_data(source):
         with _quietly(), suppress(Exception), _copy_of_reference(source) as reference:
             needs = [_rehearsed(reference, context, each, device) for each in sizes]
         _refuse_excess(source, sizes, needs, device)
+
+
+def require_room_here(source: ContextSource, device_type: DeviceType) -> None:
+    """For a command, before it starts this machine's workers."""
+    workloads, device = source.load().workloads_on(device_type), describe_device(device_type)
+    if device_type == "cpu":
+        require_room(source, workloads, device)
+    else:  # a fake tensor would open a CUDA context, and hold memory for the whole run
+        _admit_inputs(source, [workload.sizes for workload in workloads], device)
+
+
+def _admit_inputs(source: ContextSource, sizes: Sequence[Sizes], device: Device) -> list[_Need]:
+    needs = [_Need(sum(_input_bytes(source.load(), each).values())) for each in sizes]
+    _refuse_excess(source, sizes, needs, device)
+    return needs
 
 
 def _refuse_excess(
