@@ -4,7 +4,6 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from statistics import median
 from typing import Any
 
 import torch
@@ -14,7 +13,7 @@ from warpsmith.evaluators.trace import ProfilerFailed, spin, traced
 from warpsmith.tracing.model.scenario import Scenario
 from warpsmith.tracing.recorder import Recorder
 
-REPEATS = 3
+REPEATS = 3  # the shortest counts, since a disturbance only adds
 
 
 def time_calls(scenario: Scenario, calls: int, device: torch.device) -> list[float]:
@@ -29,7 +28,7 @@ def time_calls(scenario: Scenario, calls: int, device: torch.device) -> list[flo
                 "Capture one that keeps no state between its calls."
             )
         runs.append([times[n] for n in range(calls)] + [times[None]])
-    return list(map(median, zip(*runs, strict=True)))
+    return list(map(min, zip(*runs, strict=True)))
 
 
 def _on_a_cpu(call: Callable[[], Any]) -> tuple[Recorder, dict[int | None, float]]:

@@ -74,7 +74,8 @@ def typical_batches(
     total, before = sum(map(_length, batches)), 0
     parts: dict[int, list[Sequence[Tokens]]] = {}
     for each in batches:
-        parts.setdefault(most * before // total, []).append(each)
+        middle = before + _length(each) / 2
+        parts.setdefault(int(most * middle / total), []).append(each)
         before += _length(each)
     typical = []
     for part in parts.values():
