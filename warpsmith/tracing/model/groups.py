@@ -40,8 +40,9 @@ class Grouping:
         """A residual sum joins the norm after it, and failing that, the product before it."""
         found = [each for each in self._of_module(self._outline.root) if self._kinds_in(each)]
         found = [replace(each, label=self._label(each)) for each in found]
+        found = self._merged(found, {"convolution"}, {"light"})
         found = self._merged(found, {"light"}, {"reduction"})
-        return self._merged(found, {"product", "convolution"}, {"light"})
+        return self._merged(found, {"product"}, {"light"})
 
     def _label(self, group: Group) -> str:
         return "attention" if "attention" in self._kinds_in(group) else group.label
