@@ -1,6 +1,5 @@
 """What a search starts with: the library's kernels, and the winners of any context."""
 
-from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -10,9 +9,7 @@ from warpsmith.agent.library import MOST_BORROWED, library_proposals
 from warpsmith.agent.precedents import precedents
 from warpsmith.context.module import load_module
 from warpsmith.context.variant import Variant
-from warpsmith.evaluators import rivals
 from warpsmith.evaluators.evaluation import Entry, Evaluation, Lead, Task
-from warpsmith.evaluators.evaluator import Evaluator
 from warpsmith.evaluators.machine import describe_device
 from warpsmith.kernels.candidate import Candidate
 from warpsmith.kernels.catalog import library_kernels, op_names, read_target
@@ -165,34 +162,3 @@ def test_an_export_builds_and_configures_a_kernel_behind_its_adapter(story, targ
     u, g = (torch.randn(3, 5, 8, dtype=torch.bfloat16) for _ in range(2))
     torch.testing.assert_close(exported.run(u, g), u * torch.nn.functional.silu(g))
     assert exported.kernel_calls.total() == 1
-
-
-@pytest.fixture(scope="module")
-def evaluator(device):
-    with closing(Evaluator(device)) as evaluator:
-        yield evaluator
-
-
-ROPE = """def turn(x):
-    return x * cos.unsqueeze(1) + torch.cat((-x[..., 8:], x[..., :8]), -1) * sin.unsqueeze(1)
-return turn(q), turn(k)"""
-HEADS = "Tensor('b', {}, 't', 16, dtype=torch.bfloat16, layouts=('split_heads',))"
-ANGLES = "Tensor(1, 't', 16, dtype=torch.bfloat16, values=Uniform(-1, 1))"
-
-
-@pytest.mark.parametrize(
-    ("body", "inputs"),
-    [
-        (NORM, {"w": (64,), "x": ("b", "t", 64)}),
-        (ROPE, {"cos": ANGLES, "sin": ANGLES, "q": HEADS.format(2), "k": HEADS.format(1)}),
-    ],
-    ids=["norm", "rope"],
-)
-def test_the_judge_accepts_an_adapter(
-    story, target, database, evaluator, monkeypatch, body, inputs
-):
-    monkeypatch.setattr(rivals, "COMPILED", rivals.EAGER)  # no test here asks who is faster
-    history = story(target=target(body, **inputs), device=evaluator.device().model_dump())
-    entry = library_proposals(history, database)[0]
-    evaluation = evaluator.examine(Task.of(history.task.context, history.device.type, 120), entry)
-    assert evaluation.verdict == "correct", evaluation.reason

@@ -8,6 +8,7 @@ import torch
 from warpsmith.agent.matching.calling import InFp32, call
 from warpsmith.agent.matching.matcher import Matcher
 from warpsmith.agent.matching.probe import agree
+from warpsmith.agent.matching.views import evaluated
 from warpsmith.context.layout import SLICES, has_layout
 from warpsmith.context.module import load_module
 from warpsmith.evaluators.binding import Form
@@ -39,6 +40,10 @@ def turn_pairs(x, cos, sin):
     turned = torch.stack((-x[..., 1::2], x[..., ::2]), -1).flatten(-2)
     return x * cos.unsqueeze(1) + turned * sin.unsqueeze(1)
 
+def sdpa(q, k, v, **options):
+    y = F.scaled_dot_product_attention(q, k, v, attn_mask=None, enable_gqa=True, **options)
+    return y.transpose(1, 2).contiguous()
+
 def attend(q, k, v, **options):
     k, v = (x.repeat_interleave(2, 1) for x in (k, v))
     return F.scaled_dot_product_attention(q, k, v, **options)
@@ -48,6 +53,7 @@ NORM = f"{GAIN}, {ROWS}"
 PAIR = f'{ROWS}, u=T("b", "t", 64)'
 MLP = f"down=W(64, 96), up=W(96, 64), {ROWS}, gate=W(96, 64)"
 QKV = "v=H(2), q=H(4), k=H(2)"
+CACHE = 'q=T("b", 4, 1, 16), v=T("b", 2, "t", 16), k=T("b", 2, "t", 16)'
 ANGLES = 'sin=T("b", "t", 16), cos=T("b", "t", 16)'
 ROPE = "turn(q, cos, sin), turn(k, cos, sin)"
 LOSS = 'y=T("t", dtype=torch.int64, values=Integers(0, 64), special=(-100,)), x=T("t", 64)'
@@ -108,6 +114,18 @@ ALIKE = {
         'q=T("t", 4, 16), k=T("t", 2, 16), v=T("t", 2, 16)',
         "attend(*(x.transpose(0, 1)[None] for x in (q, k, v)), is_causal=True)[0].transpose(0, 1)",
     ),
+    "attention with one head of keys, after the tokens": Like(
+        "prefill_attention",
+        'q=T("b", "t", 4, 16), k=T("b", "t", 1, 16), v=T("b", "t", 1, 16)',
+        "sdpa(*(x.transpose(1, 2) for x in (q, k, v)), is_causal=True)",
+    ),
+    "decoding against a dense cache": Like("paged_decode", CACHE, "sdpa(q, k, v, scale=0.25)"),
+    "decoding with the tokens first": Like(
+        "paged_decode",
+        'k=T("b", "t", 2, 16), v=T("b", "t", 2, 16), q=T("b", 4, 16)',
+        "sdpa(q[:, :, None], k.transpose(1, 2), v.transpose(1, 2)).flatten(1)",
+    ),
+    "a norm that moves to a GPU": Like("rmsnorm", NORM, 'norm(x.cuda(), w.to("cuda:0"))'),
     "a softmax of slices": Like(
         "softmax", 'x=T("t", 64, layouts=("contiguous", "sliced"))', "x.softmax(1)"
     ),
@@ -134,6 +152,11 @@ UNLIKE = {
     ),
     "attention that is not causal": (QKV, "attend(q, k, v)"),
     "attention with another scale": (QKV, "attend(q, k, v, is_causal=True, scale=0.24)"),
+    "decoding that sees only the first key": (CACHE, "sdpa(q, k, v, is_causal=True)"),
+    "decoding with another scale": (CACHE, "sdpa(q, k, v, scale=0.24)"),
+    "Gemma's norm of a sum": (f"{PAIR}, {GAIN}", "x + u, norm(x + u, 1 + w)"),
+    "a norm that is then added": (f"{PAIR}, {GAIN}", "x + u, x + norm(u, w)"),
+    "a reference that fails": (NORM, "norm(x, w) @ x"),
     "a product with an activation": ('x=T("t", 8192), w=W(8192, 8192)', "(x @ w.T).relu()"),
     "a weight that would have to be copied": (f"{ROWS}, w=W(64, 64)", "x @ w"),
 }
@@ -146,7 +169,7 @@ def target(tmp_path):
         names = [each.split("=")[0].split()[-1] for each in f" {inputs}".split("), ")]
         names = [name for name in names if name not in ("layouts", "special")]
         sizes = {axis: 8 for axis in "bt" if f'"{axis}"' in inputs}
-        if "H(" in inputs:
+        if "=H(" in inputs:
             sizes = {"b": 8} if "tokens=1" in inputs else {"b": 8, "t": 8}
         path.write_text(
             f"{PRELUDE}\ndef reference({', '.join(names)}):\n    return {result}\n\n"
@@ -227,6 +250,32 @@ def test_each_op_of_the_library_matches_only_itself_and_needs_no_adapter(ops):
         assert (found, adapter.around("source")) == (name, "source")
 
 
+@pytest.mark.parametrize("case", ["decoding against a dense cache", "rope on one token"])
+def test_a_kernel_gets_the_memory_of_the_inputs_themselves(target, ops, case):
+    op, *written = ALIKE[case]
+    source = target(*written)
+    tensors = source.load().inputs.items()
+    inputs = {name: torch.zeros(x.shape({"b": 3, "t": 5})) for name, x in tensors}
+    adapter = matches(source, ops)[op]
+    assert not any(adapter.guards)
+    given = [evaluated(view.text, inputs).data_ptr() for view in adapter.arguments if view.input]
+    assert sorted(given) == sorted(x.data_ptr() for x in inputs.values())
+
+
+def test_an_input_that_is_changed_reaches_the_kernel_as_it_is(context_file):
+    def written(name, parameters, body):
+        inputs = "dict.fromkeys('xy', Tensor('t', 64, dtype=torch.float32))"
+        more = "constraints=Constraints(mutates=('y',))"
+        return read_target(context_file(body, inputs, '[{"t": 4}]', parameters, more, name))
+
+    origin = written("origin", "x, y", "y.add_(x * x)")
+    adapter = Matcher(written("alike", "y, x", "y += x.square()")).adapter_for(origin)
+    x, y = torch.full((3, 64), 2.0), torch.ones(3, 64)
+    assert load_module(adapter.around("def run(a, b): b += a * a"), "k.py").run(y, x) is None
+    assert (y == 5).all()
+    assert not Matcher(written("unlike", "y, x", "y += x")).adapter_for(origin)
+
+
 def test_heads_that_lie_split_reach_the_kernel_without_a_copy(target, ops):
     adapter = matches(target(*ALIKE["rope on split heads"][1:]), ops)["rope"]
     assert not any(adapter.guards)
@@ -239,9 +288,26 @@ def test_heads_that_lie_split_reach_the_kernel_without_a_copy(target, ops):
     [
         ("linear", 'x=T("b", "t", 1 << 16), w=W(1 << 22, 1 << 16)', "F.linear(x, w)"),
         ("linear", 'x=T("t", 1024), w=W(1024, 1024)', "(x.view(-1, 1024) @ w.T).view(-1, 8, 128)"),
+        (
+            "linear",
+            "x=T(2, 2048, 2048), w=W(2048, 2048)",
+            "F.linear(x, w).view(2, 2048, -1, 64).transpose(1, 2)",
+        ),
+        (
+            "gated_mlp",
+            "x=T(1, 512, 8192), gate=W(28672, 8192), up=W(28672, 8192), down=W(8192, 28672)",
+            "F.linear(F.silu(F.linear(x, gate)) * F.linear(x, up), down)",
+        ),
+        (
+            "prefill_attention",
+            "q=T(1, 32, 128, 128), k=T(1, 8, 128, 128), v=T(1, 8, 128, 128)",
+            "sdpa(q, k, v, is_causal=True, scale=0.08838834764831845).reshape(1, 128, -1)",
+        ),
+        ("rope", "cos=T(1, 1, 16), sin=T(1, 1, 16), q=T(1, 32, 1, 16), k=T(1, 8, 1, 16)", ROPE),
+        ("rope", "cos=T(1, 8, 16), sin=T(1, 8, 16), q=T(8, 4, 8, 16), k=T(8, 2, 8, 16)", ROPE),
         ("softmax", "x=T(1 << 20, 1 << 20)", "x.softmax(1)"),
         ("rmsnorm", "x=T(1 << 30, 4096), w=W(4096)", "F.rms_norm(x, (4096,), w, 1e-5)"),
     ],
 )
-def test_large_sizes_shrink_as_far_as_the_reference_allows(target, ops, op, inputs, result):
+def test_fixed_sizes_may_be_large_or_equal_or_spelled_out(target, ops, op, inputs, result):
     assert list(matches(target(inputs, result), ops)) == [op]

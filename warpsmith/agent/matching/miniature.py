@@ -19,10 +19,11 @@ _PRIMES = (3, 5, 7, 11, 13, 17, 19, 23, 29, 31, 37, 41, 43, 47, 53, 59, 61, 67, 
 
 
 class Literal(NamedTuple):
-    """A fixed size. 128 tokens can shrink while a head of 128 stays, since only one comes last."""
+    """A fixed size in its place. 128 tokens can shrink while a head or a weight of 128 stays."""
 
     size: int
     is_last: bool
+    leads_a_weight: bool = False
 
 
 Shrunk = Mapping[Literal, int]
@@ -47,9 +48,10 @@ def miniatures(context: Context) -> Iterator[Miniature]:
     comes last shrinks only if it must, since a scale or a slice in the reference may stem from it.
     """
     sizes, settled = context.cpu_workloads[0].sizes, settled_sizes(context)
-    shapes = [tensor.axes for tensor in context.inputs.values()]
-    numbers = {each for axes in shapes for each in _literals(axes)}
-    last = {axes[-1] for axes in shapes if axes}
+    tensors = context.inputs.values()
+    places = (each for x in tensors for each in _placed(x.axes, x.constant))
+    numbers = {each for each in places if isinstance(each, Literal)}
+    last = {x.axes[-1] for x in tensors if x.axes}
     as_literal = {axis: Literal(size, axis in last) for axis, size in settled.items()}
     fixed = sorted(numbers.union(as_literal.values()), reverse=True)
     named = [axis for axis in context.axes if axis not in settled]
@@ -64,7 +66,8 @@ def miniatures(context: Context) -> Iterator[Miniature]:
         at = {axis: new.get(as_literal.get(axis, axis), size) for axis, size in sizes.items()}
         if context.has_shapes_at(at):
             shrunk = {key: size for key, size in new.items() if isinstance(key, Literal)}
-            largest = max(math.prod(size_of(a, at) for a in resized(s, shrunk)) for s in shapes)
+            shapes = (resized(x.axes, shrunk, x.constant) for x in tensors)
+            largest = max(math.prod(size_of(axis, at) for axis in axes) for axes in shapes)
             rank = len(shrunk) - len(new), sum(key.is_last for key in shrunk), largest
             ranked.append((rank, shrunk, at))
     ranked.sort(key=lambda each: each[0])
@@ -75,15 +78,16 @@ def miniatures(context: Context) -> Iterator[Miniature]:
         least = most
 
 
-def resized(axes: Sequence[Axis], shrunk: Shrunk) -> list[Axis]:
+def resized(axes: Sequence[Axis], shrunk: Shrunk, is_weight: bool = False) -> list[Axis]:
+    places = _placed(axes, is_weight)
+    return [shrunk.get(each, each.size) if isinstance(each, Literal) else each for each in places]
+
+
+def _placed(axes: Sequence[Axis], is_weight: bool) -> list[str | Literal]:
     return [
-        shrunk.get(Literal(axis, n == len(axes)), axis) if isinstance(axis, int) else axis
-        for n, axis in enumerate(axes, 1)
+        Literal(a, n == len(axes), is_weight and n < len(axes)) if isinstance(a, int) else a
+        for n, a in enumerate(axes, 1)
     ]
-
-
-def _literals(axes: Sequence[Axis]) -> list[Literal]:
-    return [Literal(a, n == len(axes)) for n, a in enumerate(axes, 1) if isinstance(a, int)]
 
 
 def _axis(key: str | Literal) -> Axis:
@@ -111,5 +115,5 @@ def _tensor(tensor: Tensor, shrunk: Shrunk) -> Tensor:
         values = replace(values, high=next(ends, values.high))
     elif isinstance(values, Normal) and not tensor.constant:
         values = Normal()  # large scores would blow up fp32's rounding in a softmax
-    axes = resized(tensor.axes, shrunk)
+    axes = resized(tensor.axes, shrunk, tensor.constant)
     return Tensor(*axes, dtype=tensor.dtype, values=values, special=tensor.special)

@@ -30,6 +30,7 @@ class View(NamedTuple):
     shape: tuple[int, ...]
     half: int | None = None
     is_repeated: bool = False
+    is_reordered: bool = False
 
     def then(self, call: str, shape: Sequence[int]) -> "View":
         return self._replace(text=self.text + call, shape=tuple(shape))
@@ -79,11 +80,19 @@ def arrangements(target: Context, wanted: Sequence[Input], any_float: bool) -> l
                 for view in _regrouped(turned, each)
                 if not each.mutated or view.text == view.input  # a copy would lose the change
             ]
-            longer = ((*start, view) for start in begun for view in views)
+            longer = ((*start, view) for start in begun for view in _distinct(views))
             fitting = (a for a in longer if _fits(a, wanted))
             begun = list(itertools.islice(fitting, MOST_ARRANGEMENTS))
         found += begun
     return found
+
+
+def _distinct(views: Sequence[View]) -> list[View]:
+    """With axes of size 1, several texts give the same tensor."""
+    first: dict[View, View] = {}
+    for view in views:
+        first.setdefault(view._replace(text=""), view)
+    return list(first.values())
 
 
 def _fits(begun: Arrangement, wanted: Sequence[Input]) -> bool:
@@ -123,16 +132,17 @@ def _turned(target: Context, part: View, wanted: Input, wholes: Sequence[View]) 
     layout = tensor.layouts[0]
     if layout == "transposed":
         *outer, rows, columns = part.shape
-        views.append(part.then(".mT", (*outer, columns, rows)))
+        views.append(part.then(".mT", (*outer, columns, rows))._replace(is_reordered=True))
     elif len(part.shape) > 2 and not tensor.constant:
         *outer, heads, tokens, head = part.shape
-        views.append(part.then(SWAP_HEADS, (*outer, tokens, heads, head)))
+        swapped = part.then(SWAP_HEADS, (*outer, tokens, heads, head))
+        views.append(swapped._replace(is_reordered=1 not in (heads, tokens)))
     if layout in ("transposed", "split_heads") and layout not in wanted.layouts:
         views.reverse()
     widest = max(wholes, key=lambda whole: len(whole.shape))
     if len(part.shape) > 1 and not tensor.constant and widest.shape[0] != 1:
         rest = part.shape[1:] if part.shape[0] == 1 else part.shape
-        if len(rest) < len(widest.shape) and widest.shape[0] not in rest:
+        if len(rest) < len(widest.shape) and widest.shape[0] != part.shape[0]:
             expand = f".expand({widest.input}.size(0){', -1' * len(rest)})"
             views.append(part.then(expand, (widest.shape[0], *rest))._replace(is_repeated=True))
     return views
