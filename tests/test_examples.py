@@ -25,9 +25,12 @@ def test_a_function_gets_a_winner_and_keeps_it(capsys):
     assert "Starting the workers" not in again.err
 
 
-def test_a_context_with_constraints_gets_a_kernel_that_keeps_them(warpsmith_here):
-    printed = warpsmith_here("optimize", EXAMPLES / "constraints.py", "--json").stdout
-    assert json.loads(printed)["speedup"] > 1
+def test_a_context_with_constraints_gets_a_kernel_that_keeps_them(warpsmith_here, home):
+    (spaced := home / "my home").mkdir()
+    words = ["optimize", EXAMPLES / "constraints.py", "--json"]
+    found = json.loads(warpsmith_here(*words, WARPSMITH_HOME=str(spaced)).stdout)
+    assert found["speedup"] > 1
+    assert found["workloads"][0]["compiled_us"]  # Inductor cannot build in a path with a space
 
 
 def test_a_model_is_captured_searched_and_resumed_under_one_budget(warpsmith_here, provider):

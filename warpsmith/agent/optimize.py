@@ -22,7 +22,7 @@ from warpsmith.storage.journal import add_bench, add_run, set_bench_plan
 from warpsmith.storage.plan import Plan
 from warpsmith.storage.queries import find_bench, find_run
 from warpsmith.storage.records import Bench, Run
-from warpsmith.workers.workers import open_workers
+from warpsmith.workers.workers import open_workers, refuse_oversized
 
 
 @dataclass(frozen=True)
@@ -48,6 +48,7 @@ class Optimizer:
             task = Task.of(context, found.type, timeout)
             return [find_run(self.database, add_run(self.database, "optimize", task, found, plan))]
 
+        refuse_oversized(context, device)
         return self._carry_on(device, [plan], start)
 
     def bench(

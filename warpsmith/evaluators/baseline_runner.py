@@ -1,6 +1,10 @@
 """The runner in the baseline's sandbox, which also tends torch.compile."""
 
+import os
+import shlex
+import tempfile
 from contextlib import suppress
+from pathlib import Path
 
 from warpsmith.evaluators import runner
 from warpsmith.evaluators.artifacts import keep_artifacts_portable, load_artifacts, save_artifacts
@@ -58,4 +62,9 @@ class BaselineRunner(runner.Runner):
 
 
 def main(channel: Channel) -> None:
+    cache = os.environ["TORCHINDUCTOR_CACHE_DIR"]
+    if shlex.quote(cache) != cache:  # Inductor does not quote it in a compiler's command
+        link = Path(tempfile.gettempdir(), "inductor")
+        link.symlink_to(cache)
+        os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(link)
     runner.serve(BaselineRunner(channel), channel)

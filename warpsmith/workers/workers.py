@@ -6,11 +6,13 @@ from concurrent.futures import Future
 from contextlib import closing, contextmanager
 from typing import Protocol, TypeVar
 
+from warpsmith.context.source import ContextSource
 from warpsmith.evaluators.builders import Builders
 from warpsmith.evaluators.device import Device, DeviceType
 from warpsmith.evaluators.evaluator import Evaluator
 from warpsmith.evaluators.machine import resolve_device_type
 from warpsmith.evaluators.order import Order
+from warpsmith.evaluators.room import require_room_here
 from warpsmith.evaluators.sandboxing import require_compiler
 from warpsmith.sandbox.isolation import choose_isolation
 
@@ -53,6 +55,12 @@ class InProcess:
         if self._builders:
             self._builders.close()
         self._evaluator.close()
+
+
+def refuse_oversized(context: ContextSource, asked: DeviceType | None) -> None:
+    """Before the workers start. Only they know the devices of a cluster."""
+    if not os.environ.get("RAY_ADDRESS"):
+        require_room_here(context, resolve_device_type(asked))
 
 
 @contextmanager

@@ -14,6 +14,7 @@ from warpsmith.tracing.model.scenario import Scenario
 from warpsmith.tracing.recorder import Recorder
 
 REPEATS = 3  # the shortest counts, since a disturbance only adds
+MARGIN_SECONDS = 0.01  # the profiler drops what the GPU's clock puts outside its window
 
 
 def time_calls(scenario: Scenario, calls: int, device: torch.device) -> list[float]:
@@ -21,13 +22,18 @@ def time_calls(scenario: Scenario, calls: int, device: torch.device) -> list[flo
     clock = _on_a_gpu if device.type == "cuda" else _on_a_cpu
     runs = []
     for _ in range(REPEATS):
-        recorder, times = clock(scenario.prepare())
+        try:
+            recorder, times = clock(scenario.prepare())
+        except ProfilerFailed:
+            continue
         if len(recorder.calls) != calls:
             raise CannotTrace(
                 "The model does something else each time that it gets the same inputs. "
                 "Capture one that keeps no state between its calls."
             )
         runs.append([times[n] for n in range(calls)] + [times[None]])
+    if not runs:
+        raise InfraError(f"The model could not be timed: {ProfilerFailed()}")
     return list(map(min, zip(*runs, strict=True)))
 
 
@@ -59,13 +65,16 @@ def _on_a_gpu(call: Callable[[], Any]) -> tuple[Recorder, dict[int | None, float
             spin(0)
 
     def run() -> None:
+        time.sleep(MARGIN_SECONDS)
         with recorder:
             call()
+        torch.cuda.synchronize()
+        time.sleep(MARGIN_SECONDS)
 
     recorder = Recorder(around=around)
     activities = sorted(traced(run), key=lambda each: each.launch)
     if sum(each.is_spin for each in activities) != len(owners):
-        raise InfraError(f"The model could not be timed: {ProfilerFailed()}")
+        raise ProfilerFailed
     times: dict[int | None, float] = defaultdict(float)
     coming, owner = iter(owners), None
     for each in activities:
