@@ -72,7 +72,7 @@ class Dispatcher:
         self._layouts = [each.layouts for each in inputs]
         self._rules = list(rules)
         self._sources = sources
-        self._toolchain = Toolchain(headers)
+        self.toolchain = Toolchain(headers)
         self._loaded: dict[str, Callable[..., Any]] = {}
         self._choose = lru_cache(REMEMBERED_SHAPES)(self._rule_for)
 
@@ -128,7 +128,7 @@ class Dispatcher:
         else:
             names = vars(load_module(self._sources[rule.kernel], f"{rule.kernel}.py"))
             if "build" in names:
-                names["build"](self._toolchain)
+                names["build"](self.toolchain)
             kernel = names["run"]
         self._loaded[rule.kernel] = kernel
         return kernel

@@ -1,12 +1,21 @@
-"""Writes the files of `warpsmith export`: all of them, or none."""
+"""Writes the files of `warpsmith export`. Whatever it refuses, it refuses before the first."""
 
-from collections.abc import Collection, Mapping, Sequence
+import json
+import re
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import ExitStack, suppress
+from functools import partial
 from pathlib import Path
-from typing import Literal
+from secrets import token_hex
+from typing import Literal, NamedTuple
 
 from warpsmith.errors import CannotExport, UnknownName, suggestion
 from warpsmith.kernels import catalog
+from warpsmith.shipping.companions import BENCHMARK_MARK, TEST_MARK, render_benchmark, render_test
 from warpsmith.shipping.export import MARK, render_export
+from warpsmith.shipping.model_new import MODEL_NEW_MARK, render_model_new
+from warpsmith.shipping.report import REPORT_MARK, render_report
+from warpsmith.shipping.solution import render_solution
 from warpsmith.storage.database import Database
 from warpsmith.storage.queries import current_releases
 from warpsmith.storage.records import Release
@@ -21,21 +30,84 @@ class Written(Value, frozen=True):
     path: Path
 
 
+class _Format(NamedTuple):
+    filename: str
+    """With the context's name, or that name as Python can import it."""
+    mark: str
+    render: Callable[[Sequence[Release]], str]
+
+
 def export(
     database: Database, folder: Path, targets: Sequence[str] = (), extras: Collection[Kind] = ()
 ) -> list[Written]:
-    """For each target, or for every context that has a release."""
+    """For each target, or for every context that has a release.
+
+    The extras of an earlier export are written again, or they would describe another release.
+    """
     by_name: dict[str, list[Release]] = {}
     for release in current_releases(database):
         by_name.setdefault(release.context.name, []).append(release)
-    names = [_released_name(target, by_name) for target in targets] or sorted(by_name)
-    folder.mkdir(parents=True, exist_ok=True)
-    for name in names:
-        path = folder / f"{name}.py"
-        if path.exists() and not path.read_bytes().startswith(MARK.encode()):
-            raise CannotExport(f"{path} exists, and is not an earlier export.")
-        path.write_text(render_export(by_name[name]), encoding="utf-8")
-    return [Written(name=name, kind="kernels", path=folder / f"{name}.py") for name in names]
+    names = dict.fromkeys(_released_name(target, by_name) for target in targets) or sorted(by_name)
+    files: dict[Path, Written] = {}
+    texts = {}
+    try:
+        for name in names:
+            for kind, (filename, mark, render) in _formats(database).items():
+                path = folder / filename.format(name=name, module=re.sub(r"\W", "_", name))
+                is_earlier = path.is_file() and _first_source(path).startswith(mark)
+                if not (is_earlier or kind in ("kernels", *extras)):
+                    continue
+                if path in files:
+                    raise CannotExport(
+                        f"{files[path].name} and {name} would both write {path}. "
+                        "Export them into different folders."
+                    )
+                if (path.exists() or path.is_symlink()) and not is_earlier:
+                    raise CannotExport(
+                        f"{path} exists, and is not an earlier export. "
+                        "Move it, or name another folder."
+                    )
+                files[path] = Written(name=name, kind=kind, path=path)
+                texts[path] = render(by_name[name])
+        _write(texts)
+    except OSError as error:
+        raise CannotExport(
+            f"Cannot write in {folder}: {error.strerror}. Name a writable folder."
+        ) from error
+    return list(files.values())
+
+
+def _formats(database: Database) -> dict[Kind, _Format]:
+    return {
+        "kernels": _Format("{name}.py", MARK, render_export),
+        "test": _Format("test_{module}.py", TEST_MARK, render_test),
+        "benchmark": _Format("benchmark_{module}.py", BENCHMARK_MARK, render_benchmark),
+        "report": _Format("{name}.md", REPORT_MARK, partial(render_report, database)),
+        "model-new": _Format("{name}_model_new.py", MODEL_NEW_MARK, render_model_new),
+        "solution": _Format("{name}.solution.json", MARK, render_solution),
+    }
+
+
+def _first_source(path: Path) -> str:
+    """JSON has no comments, so a solution's mark is that of the exported file in it."""
+    text = path.read_text(encoding="utf-8-sig", errors="replace")
+    if path.suffix != ".json":
+        return text
+    with suppress(ValueError, LookupError, TypeError):
+        return str(json.loads(text)["sources"][0]["content"])
+    return ""
+
+
+def _write(texts: Mapping[Path, str]) -> None:
+    """A full disk leaves the earlier files, and a server that imports one never sees half of it."""
+    drafts = {path: path.with_name(f".{token_hex(8)}.part") for path in texts}
+    with ExitStack() as stack:
+        for path, draft in drafts.items():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            stack.callback(draft.unlink, missing_ok=True)
+            draft.write_text(texts[path], encoding="utf-8")
+        for path, draft in drafts.items():
+            draft.replace(path)
 
 
 def _released_name(target: str, releases: Mapping[str, list[Release]]) -> str:
