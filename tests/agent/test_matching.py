@@ -11,6 +11,7 @@ from warpsmith.agent.matching.probe import agree
 from warpsmith.agent.matching.views import evaluated
 from warpsmith.context.layout import SLICES, has_layout
 from warpsmith.context.module import load_module
+from warpsmith.context.source import context_from
 from warpsmith.evaluators.binding import Form
 from warpsmith.evaluators.placing import allocate, write
 from warpsmith.kernels.catalog import op_names, read_target
@@ -248,6 +249,20 @@ def test_each_op_of_the_library_matches_only_itself_and_needs_no_adapter(ops):
     for name, op in ops.items():
         [(found, adapter)] = matches(op, ops).items()
         assert (found, adapter.around("source")) == (name, "source")
+
+
+@pytest.mark.parametrize("name", op_names())
+def test_each_op_of_the_library_is_found_with_its_inputs_reversed(ops, tmp_path, name):
+    if name == "fp8_linear" and torch.__version__ < "2.13":
+        pytest.skip("this torch has no fp8 product on a CPU")
+    names = [each.name for each in ops[name].inputs]
+    mine = f"def mine({', '.join(names[::-1])}):\n    return {name}({', '.join(names)})\n"
+    text = ops[name].text.replace(
+        f"context = Context(\n    {name},", f"{mine}context = Context(mine,"
+    )
+    [(found, adapter)] = matches(context_from(text, tmp_path / "mine.py"), ops).items()
+    assert (found, adapter.parameters) == (name, tuple(names[::-1]))
+    assert adapter.returned is None or name == "rope"  # whose two halves may change places
 
 
 @pytest.mark.parametrize("case", ["decoding against a dense cache", "rope on one token"])
