@@ -27,11 +27,11 @@ def read_problem(path: Path, text: str, variant: Variant) -> ContextSource:
         with redirect_stdout(sys.stderr):
             model, sample, on_meta = _look_at(load_module(text, str(path)))
     except (Exception, SystemExit) as error:
+        cure = "A problem needs a working Model, get_inputs() and get_init_inputs()."
+        if isinstance(error, ModuleNotFoundError):
+            cure = "Install that package."
         place = failing_line(error, str(path))
-        raise BrokenContext(
-            f"{place}: {summary(error)}. A problem needs a working Model, get_inputs() and "
-            "get_init_inputs()."
-        ) from error
+        raise BrokenContext(f"{place}: {summary(error)}. {cure}") from error
 
     arguments = _argument_names(model, len(sample))
     given = dict(zip(arguments, sample, strict=True))

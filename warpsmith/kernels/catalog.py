@@ -1,6 +1,5 @@
 """Finds contexts and candidates: the built-in ones, and the user's files."""
 
-import glob
 import os
 import re
 from pathlib import Path
@@ -52,23 +51,13 @@ def read_candidate(path: Path, context: ContextSource | None = None) -> Candidat
             source = adapted_source(source, context.definition)
         return Candidate(name=path.stem, source=source, origin="user")
     solution = read_solution(path)
-    context = context or read_target(_definition_near(path, solution.definition))
-    if context.definition is None:
+    if context is None or context.definition is None:
         raise BadInput(
-            f"{path} solves the definition {solution.definition}, and {context.name} is none. "
+            f"{path} solves the definition {solution.definition}, and the target is none. "
             "Name that definition's JSON file as the target."
         )
     source = candidate_source(solution, path, context.definition)
     return Candidate(name=path.stem, source=source, origin="user")
-
-
-def _definition_near(solution: Path, name: str) -> Path:
-    for folder in solution.resolve().parents:
-        in_a_trace = folder.glob(f"definitions/*/{glob.escape(name)}.json")
-        for path in (folder / "definition.json", folder / f"{name}.json", *in_a_trace):
-            if path.exists() and not path.samefile(solution):
-                return path
-    raise BadInput(f"{solution} solves {name}, which is not near it. Put it beside that file.")
 
 
 def library_kernels(op: str) -> dict[str, Candidate]:

@@ -18,25 +18,19 @@ def signature_of(
     """Raises ValueError, with the cure."""
     signature = inspect.signature(run)
     try:
-        parameters = signature.bind(*specification.inputs).arguments
+        signature.bind(*specification.inputs)
     except TypeError:
         raise ValueError(
             f"reference: it takes {signature}, but inputs has {', '.join(specification.inputs)}. "
             "Declare one input for each parameter."
         ) from None
-    if parameters.keys() == specification.inputs.keys():
-        for parameter, name in parameters.items():
-            if parameter != name:
-                raise ValueError(
-                    f"inputs: {name} stands where the reference takes {parameter}. Inputs are "
-                    f"passed in order, so list them as {', '.join(parameters)}."
-                )
     scalars, varying = {}, {}
-    for position, (name, operand) in enumerate(specification.inputs.items()):
+    order = reference_order(specification, run)
+    for name, operand in specification.inputs.items():
         if operand.shape is not None:
             continue
         if not rows[0].sources:
-            scalars[name] = _default(signature, position, name)
+            scalars[name] = _default(signature, order.index(name), name)
         elif spellings := _one_value(name, operand, rows):
             scalars[name] = spellings
         else:
@@ -56,6 +50,12 @@ def signature_of(
             for name, operand in specification.outputs.items()
         ),
     )
+
+
+def reference_order(specification: Specification, run: Callable[..., Any]) -> list[str]:
+    """Some published definitions list their inputs in another order than their reference."""
+    names = list(inspect.signature(run).parameters)[: len(specification.inputs)]
+    return names if {*names} == {*specification.inputs} else list(specification.inputs)
 
 
 def _default(signature: inspect.Signature, position: int, name: str) -> tuple[Number]:

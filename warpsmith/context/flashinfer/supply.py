@@ -53,14 +53,15 @@ def supply_source(
                 "sizes": row.sizes,
                 "scalars": row.scalars,
                 "custom": row.names("custom"),
-                "recorded": {name: _packed(x) for name, x in tensors.items()},
             }
-            for row, tensors in zip(rows, recorded, strict=True)
+            for row in rows
         ],
+        recorded=[{name: _packed(x) for name, x in each.items()} for each in recorded],
     )
 
 
 def _packed(x: torch.Tensor) -> tuple[str, list[int], str]:
     """As text, since workers and later runs have the context and not the file."""
     data = x.reshape(-1).view(torch.uint8).numpy().tobytes()
-    return dtype_name(x.dtype), list(x.shape), base64.b64encode(zlib.compress(data)).decode()
+    # In lines, because Python 3.11 takes quadratic time to cut a statement out of a long one.
+    return dtype_name(x.dtype), list(x.shape), base64.encodebytes(zlib.compress(data)).decode()

@@ -16,7 +16,7 @@ from warpsmith.context.definition import Definition, Format
 from warpsmith.context.flashinfer import distributions
 from warpsmith.context.flashinfer.recorded import Recorded, read_recorded
 from warpsmith.context.flashinfer.rows import Row, Source
-from warpsmith.context.flashinfer.signature import signature_of
+from warpsmith.context.flashinfer.signature import reference_order, signature_of
 from warpsmith.context.flashinfer.specification import Operand, Specification, names_in
 from warpsmith.context.flashinfer.supply import supply_source
 from warpsmith.context.flashinfer.trial import try_reference
@@ -69,6 +69,7 @@ class Translation:
             "context/flashinfer/context.py.jinja",
             reference=specification.reference,
             definition=definition,
+            arguments=reference_order(specification, self._names["run"]),
             name=re.sub(r"\W", "_", specification.name)[:84],
             inputs=inputs,
             workloads=[
