@@ -4,8 +4,9 @@ import pytest
 
 from warpsmith.evaluators.evaluation import Baseline, Entry, Lead
 from warpsmith.evaluators.machine import describe_device
+from warpsmith.evaluators.ranges import only
 from warpsmith.kernels.candidate import Candidate
-from warpsmith.storage.records import Release, Winner
+from warpsmith.storage.records import Release, Route, Winner
 
 
 @pytest.fixture
@@ -41,3 +42,36 @@ def release():
         )
 
     return make
+
+
+@pytest.fixture
+def routes(winner):
+    """One kernel as the winner of each of a context's workloads."""
+
+    def make(context, source, ranges=None, origin="model"):
+        found = []
+        for workload in context.load().workloads:
+            won = winner(source, ranges or only(workload.sizes))
+            entry = Entry(candidate=won.entry.candidate.model_copy(update={"origin": origin}))
+            found.append(Route(workload=workload, runs="winner", entry=entry, lead=won.lead))
+        return found
+
+    return make
+
+
+@pytest.fixture
+def problem_file(tmp_path):
+    def write(forward, layers="self.unused = 0", inputs="[torch.rand(8, 64)]", parameters="x"):
+        path = tmp_path / "7_My problem.py"
+        path.write_text(
+            "import torch\nfrom torch import nn\n"
+            "class Model(nn.Module):\n"
+            f"    def __init__(self, scale):\n        super().__init__()\n        {layers}\n"
+            f'    def forward(self, {parameters}):\n        """Forward pass."""\n'
+            f"        return {forward}\n"
+            f"def get_inputs():\n    return {inputs}\n"
+            "def get_init_inputs():\n    return [2.0]\n"
+        )
+        return path
+
+    return write

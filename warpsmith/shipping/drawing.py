@@ -18,7 +18,7 @@ LARGE = 60  # times the usual values, at which an exponential without its maximu
 class Input(NamedTuple):
     axes: tuple[Axis, ...]
     dtype: torch.dtype
-    values: tuple[str, Any, Any]
+    values: tuple[Any, ...]
     """Normal with a mean and a deviation, or Uniform or Integers with two bounds."""
     special: tuple[float, ...]
     layout: Layout

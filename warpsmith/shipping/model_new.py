@@ -84,7 +84,7 @@ class _Operations(TorchDispatchMode):
 
 def _depends_on_mode(context: ContextSource) -> bool:
     """Whether the model runs other operations in training mode than those that were judged."""
-    traces = []
+    traces: list[list[str]] = []
     try:
         with redirect_stdout(sys.stderr):
             names = vars(load_module(context.reference, "problem.py"))

@@ -173,7 +173,7 @@ def _ties(
     unit = _size(b) + _size(values).square().mean(axis, keepdim=True).sqrt()
     repeats = (chosen.sort(axis).values.diff(dim=axis) == 0).any(axis, keepdim=True)
     is_close = (a == b) | (values.is_floating_point() & ((a - b).abs() <= slack * unit))
-    return (is_close & ~repeats).reshape(ours.shape)
+    return torch.reshape(is_close & ~repeats, ours.shape)
 
 
 def _nudged(x: torch.Tensor, size: float, key: float) -> torch.Tensor:
