@@ -173,6 +173,7 @@ class Translation:
         specification = self._specification
         operands = [*specification.inputs.items(), *specification.outputs.items()]
         meaning = (
+            self._format,
             normalized(specification.reference),
             specification.axes,
             specification.constraints,
