@@ -1,5 +1,6 @@
 import codecs
 import shutil
+import unicodedata
 
 import pytest
 import torch
@@ -208,6 +209,7 @@ def test_a_fault_is_named_with_its_file_and_place(scaled, changes, cause):
         lambda text: codecs.BOM_UTF8 + text.encode(),
         lambda text: text.replace("\n", "\r\n").replace("\\n", "\\r\\n").encode(),
         lambda text: ("\n \n" + text.replace("\n", "\n\n")).encode(),
+        lambda text: unicodedata.normalize("NFD", text).encode(),
         lambda text: text.replace("float32", "FP32").rstrip().encode("utf-16"),
     ],
 )

@@ -56,6 +56,11 @@ def test_a_python_file_may_have_either_signature(scaled, tmp_path, text):
     assert torch.equal(run_of(path, read_target(scaled()))(X, BIAS), torch.full((4, 32), 3.0))
 
 
+def test_a_solution_may_spell_an_accent_in_another_way(scaled, solution):
+    run = run_of(solution({"main.py": PASSING}, "e\u0301"), read_target(scaled(name="\u00e9")))
+    assert torch.equal(run(X, BIAS), torch.full((4, 32), 3.0))
+
+
 def test_an_output_whose_size_no_input_shows_is_made_at_that_size(segments, solution):
     text = "def run(x, indptr, sums):\n    sums.fill_(1)\n"
     run = run_of(solution({"main.py": text}, "segments"), read_target(segments([0, 2, 9])))
@@ -65,7 +70,7 @@ def test_an_output_whose_size_no_input_shows_is_made_at_that_size(segments, solu
 @pytest.mark.parametrize(
     ("changes", "cause"),
     [
-        ({"language": "cuda"}, "only Python and Triton solutions .* this is cuda"),
+        ({"language": "cuda"}, "only Python and Triton solutions .* this is 'cuda'"),
         ({"definition": "other"}, "solves other, but the target is scaled"),
         ({"entry_point": "absent.py::run"}, "spec.entry_point is 'absent.py::run'"),
         ({"sources": {"../main.py": PASSING}}, "sources.0.path: ../main.py leaves the solution"),

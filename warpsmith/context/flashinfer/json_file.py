@@ -1,6 +1,7 @@
 """Reads JSON and JSON Lines, and points at the line or field that is at fault."""
 
 import json
+import unicodedata
 from collections import Counter
 from functools import partial
 from pathlib import Path
@@ -13,6 +14,11 @@ from warpsmith.errors import UnreadableFile
 MAX_BYTES = 4 << 20  # some thousands of workloads
 
 Model = TypeVar("Model", bound=BaseModel)
+
+
+def composed(name: str) -> str:
+    """An accent is one character on some systems and two on others."""
+    return unicodedata.normalize("NFC", name)
 
 
 def read_json(path: Path) -> Any:
@@ -53,9 +59,8 @@ def validated(model: type[Model], value: Any, place: object) -> Model:
             raise UnreadableFile(f"{place}: {field} is missing. Add it.") from None
         if first["type"] == "value_error":  # one of our own, which has its cure
             raise UnreadableFile(f"{place}: {field}: {first['ctx']['error']}") from None
-        raise UnreadableFile(
-            f"{place}: {field} is {json.dumps(first['input'])[:60]}. {first['msg']}."
-        ) from None
+        given = json.dumps(first["input"], ensure_ascii=False)
+        raise UnreadableFile(f"{place}: {field} is {given[:60]}. {first['msg']}.") from None
 
 
 def _text(path: Path) -> str:
@@ -71,7 +76,7 @@ def _text(path: Path) -> str:
 
 
 def _without_repeats(place: str, pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    for key, count in Counter(key for key, _ in pairs).items():
+    for key, count in Counter(composed(key) for key, _ in pairs).items():
         if count > 1:
             raise UnreadableFile(f'{place}: "{key}" appears twice in one object. Keep one.')
-    return dict(pairs)
+    return {composed(key): value for key, value in pairs}

@@ -11,7 +11,7 @@ from pydantic import BaseModel, BeforeValidator, NonNegativeFloat, NonNegativeIn
 from warpsmith.context.axes import Sizes
 from warpsmith.context.context import label
 from warpsmith.context.definition import Number
-from warpsmith.context.flashinfer.json_file import read_json_lines, validated
+from warpsmith.context.flashinfer.json_file import composed, read_json_lines, validated
 from warpsmith.context.flashinfer.specification import Specification
 from warpsmith.errors import BrokenContext, UnreadableFile, suggestion
 
@@ -82,7 +82,8 @@ def read_rows(path: Path, specification: Specification) -> list[Row]:
     rows = []
     for place, value in read_json_lines(path).items():
         if isinstance(value, dict) and "workload" in value:  # a trace
-            if (name := value.get("definition", specification.name)) != specification.name:
+            name = str(value.get("definition", specification.name))
+            if composed(name) != composed(specification.name):
                 raise UnreadableFile(
                     f"{place}: this is a workload of {name}, not of {specification.name}. "
                     "Move it to that definition's file."

@@ -5,10 +5,10 @@ import hashlib
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel
 
 from warpsmith.context.definition import Definition
-from warpsmith.context.flashinfer.json_file import read_json, validated
+from warpsmith.context.flashinfer.json_file import composed, read_json, validated
 from warpsmith.context.text import read_python
 from warpsmith.errors import BadInput, UnreadableFile
 from warpsmith.template import render
@@ -32,7 +32,6 @@ class Build(BaseModel, frozen=True):
 
 
 class Solution(BaseModel, frozen=True):
-    name: str = Field(min_length=1)
     definition: str
     spec: Build
     sources: tuple[File, ...]
@@ -50,7 +49,7 @@ def read_solution(path: Path) -> Solution:
         if language.lower() not in _LANGUAGES:
             raise BadInput(
                 f"{path}: spec: only Python and Triton solutions can be read, and this is "
-                f"{language}. Write a Python file whose run() calls its kernel, and name that. "
+                f"{language!r}. Write a Python file whose run() calls its kernel, and name that. "
                 "It can build C++ and CUDA with build(toolchain) or with load_inline."
             )
     return solution
@@ -58,7 +57,7 @@ def read_solution(path: Path) -> Solution:
 
 def candidate_source(solution: Solution, path: Path, definition: Definition) -> str:
     """It stands alone, so that it can be exported like any other candidate."""
-    if solution.definition != definition.name:
+    if composed(solution.definition) != composed(definition.name):
         raise BadInput(
             f"{path} solves {solution.definition}, but the target is {definition.name}. "
             "Name that definition as the target."

@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 import torch
-from pydantic import BaseModel, BeforeValidator, Field, PositiveInt, model_validator
+from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, PositiveInt, model_validator
 
 from warpsmith.context.axes import Sizes
-from warpsmith.context.flashinfer.json_file import read_json, validated
+from warpsmith.context.flashinfer.json_file import composed, read_json, validated
 from warpsmith.context.tensor import dtype_named
 from warpsmith.errors import BrokenContext, suggestion
 
@@ -42,7 +42,7 @@ class Axis(BaseModel, frozen=True):
 
 
 class Operand(BaseModel, frozen=True, arbitrary_types_allowed=True, coerce_numbers_to_str=True):
-    shape: tuple[str, ...] | None
+    shape: tuple[Annotated[str, AfterValidator(composed)], ...] | None
     """A scalar has none."""
     dtype: Annotated[torch.dtype, BeforeValidator(_dtype)]
     description: str | None = None

@@ -14,6 +14,7 @@ import torch
 from warpsmith.context.context import Workload
 from warpsmith.context.definition import Definition, Format
 from warpsmith.context.flashinfer import distributions
+from warpsmith.context.flashinfer.json_file import composed
 from warpsmith.context.flashinfer.recorded import Recorded, read_recorded
 from warpsmith.context.flashinfer.rows import Row, Source
 from warpsmith.context.flashinfer.signature import reference_order, signature_of
@@ -70,7 +71,7 @@ class Translation:
             reference=specification.reference,
             definition=definition,
             arguments=reference_order(specification, self._names["run"]),
-            name=re.sub(r"\W", "_", specification.name)[:84],
+            name=re.sub(r"\W", "_", composed(specification.name))[:84],
             inputs=inputs,
             workloads=[
                 Workload({axis: group[0].sizes[axis] for axis in specification.shown}, weight)
