@@ -76,7 +76,7 @@ def passes_evaluation(
         ours, eager = result.runtime, result.ref_runtime
         print(f"  mean time: {ours:g} ms, against eager's {eager:g} ms ({eager / ours:.2f}x)")
     print(f"A kernel ran in {calls.of_kernels} of ModelNew's {calls.of_the_model} calls.")
-    return is_right and calls.of_kernels == calls.of_the_model
+    return is_right and 0 < calls.of_kernels == calls.of_the_model
 
 
 def main() -> None:

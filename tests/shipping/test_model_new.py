@@ -112,3 +112,16 @@ def test_it_holds_nothing_that_kernelbenchs_static_checker_forbids(
     assert not re.findall(r"\b(?:pass|try|except|threading|multiprocessing|concurrent)\b", code)
     assert not re.findall(r"(?:import|from) warpsmith", code)
     assert ("= ExtensionToolchain(" in code) == ("load_inline(" in code) == (language == "cuda")
+
+
+@pytest.mark.gpu
+def test_cuda_is_built_by_pytorch_and_keeps_its_16_bit_operators(
+    problem_file, release, routes, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("TORCH_EXTENSIONS_DIR", str(tmp_path / "built"))
+    context = read_target(problem_file("x.softmax(1)"))
+    won = routes(context, library_kernels("softmax")["cuda"].source)
+    text = render_model_new([release(context, won, type="cuda", kind=torch.cuda.get_device_name())])
+    solution, x = load_module(text, "solution.py"), torch.rand(8, 64, device="cuda")
+    torch.testing.assert_close(solution.ModelNew(2.0)(x), x.softmax(1))
+    assert solution.kernel_calls.total() == len(list(tmp_path.glob("built/**/*.so"))) == 1
