@@ -140,6 +140,15 @@ def test_a_problem_is_tested_with_weights_that_a_kernel_cannot_ignore(shipped, p
     assert outcomes(shipped(path, right.replace(" + b", ""))) == {"failed"}
 
 
+def test_inputs_are_made_by_the_harness_also_from_a_neighbour(shipped, context_file, tmp_path):
+    (tmp_path / "positive.py").write_text(
+        "import torch\ndef draw(sizes, typical):\n    return {'x': 1 + torch.rand(16, 256)}\n"
+    )
+    path = context_file("return x.abs()", more="harness=Harness(make_inputs=draw)")
+    path.write_text(f"from positive import draw\n{path.read_text()}")
+    assert outcomes(shipped(path, kernel("return x.clone()"))) == {"passed"}
+
+
 def test_an_export_that_only_falls_back_fails(shipped, context_file):
     folder = shipped(context_file(SOFTMAX), kernel(HONEST))
     exported = folder / "mine.py"

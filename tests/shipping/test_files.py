@@ -1,3 +1,5 @@
+import json
+
 import pytest
 from markdown_it import MarkdownIt
 
@@ -85,6 +87,27 @@ def test_another_format_is_refused_before_anything_is_written(
     with pytest.raises(CannotExport, match=f"mine did not come from a .*{cause}"):
         export(database, tmp_path / "out", extras=[kind])
     assert not (tmp_path / "out").exists()
+
+
+def test_a_solution_replaces_only_an_earlier_one(publish, database, tmp_path):
+    tensor = {"shape": ["n"], "dtype": "float32"}
+    definition = {
+        "name": "double",
+        "axes": {"n": {"type": "var"}},
+        "inputs": {"x": tensor},
+        "outputs": {"y": tensor},
+        "reference": "def run(x):\n    return x * 2\n",
+    }
+    workload = {"uuid": "a", "axes": {"n": 64}, "inputs": {"x": {"type": "random"}}}
+    (tmp_path / "definition.json").write_text(json.dumps(definition))
+    (tmp_path / "workload.jsonl").write_text(json.dumps(workload))
+    publish(tmp_path / "definition.json")
+    _, solution = export(database, tmp_path / "out", extras=["solution"])
+    assert json.loads(solution.path.read_text())["definition"] == "double"
+    assert solution in export(database, tmp_path / "out")
+    solution.path.write_text('{"sources": []}')
+    with pytest.raises(CannotExport, match="not an earlier export"):
+        export(database, tmp_path / "out", extras=["solution"])
 
 
 def test_two_names_never_share_a_file(publish, context_file, database, tmp_path):

@@ -8,7 +8,6 @@ from warpsmith.context.axes import Sizes
 from warpsmith.context.constraints import EPSILON
 from warpsmith.context.context import Context, label
 from warpsmith.context.layout import Layout
-from warpsmith.context.reference import reference_source
 from warpsmith.context.source import ContextSource
 from warpsmith.context.tensor import Normal
 from warpsmith.evaluators.rivals import COMPILE_MODES
@@ -87,7 +86,7 @@ def _shared(source: ContextSource, module: ModuleType, roles: Sequence[str]) -> 
     functions = {"reference": (source.function, source.reference)}
     for role in roles:
         if function := vars(context.harness)[role]:
-            functions[role] = (function.__name__, reference_source(source.text, function.__name__))
+            functions[role] = source.standalone(function)
     if source.problem:
         functions["problem"] = ("get_inputs", source.problem.text)
     imports, runtime = embedded(drawing, module)
