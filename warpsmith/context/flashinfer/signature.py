@@ -58,7 +58,7 @@ def reference_order(specification: Specification, run: Callable[..., Any]) -> li
     return names if {*names} == {*specification.inputs} else list(specification.inputs)
 
 
-def _default(signature: inspect.Signature, position: int, name: str) -> tuple[Number]:
+def _default(signature: inspect.Signature, position: int, name: str) -> tuple[Number, ...]:
     for parameter in list(signature.parameters.values())[position : position + 1]:
         if isinstance(parameter.default, int | float):
             return (parameter.default,)
