@@ -71,14 +71,17 @@ def call(source: ContextSource, path: Path) -> int:
     sizes = context.workloads[0].sizes
     elements = sum(math.prod(tensor.shape(sizes)) for tensor in context.inputs.values())
     small = math.inf if elements <= REAL_ELEMENTS or uses_triton(source) else SMALL
-    inputs = hollow_inputs(context, sizes, 0 if source.problem else small)
+    if source.problem:  # the meta device takes minutes to unroll a recurrent layer
+        small = math.inf if re.search(r"nn\.(LSTM|GRU)\(", source.problem.text) else 0
+    inputs = hollow_inputs(context, sizes, small)
     with Hollow(math.inf):
         result = context.reference(*inputs.values())
     if source.problem:  # which declares its outputs only by computing them
         original = load_module(source.problem.text, str(path))
-        model = on_meta(lambda: original.Model(*original.get_init_inputs())).eval()
+        device = "cpu" if small else "meta"
+        model = made_on(device, lambda: original.Model(*original.get_init_inputs())).eval()
         with Hollow(math.inf):
-            wanted = forms(model(*on_meta(original.get_inputs)))
+            wanted = forms(model(*made_on(device, original.get_inputs)))
         fault = forms(result) != wanted and f"it gives {forms(result)}, and Model {wanted}"
     else:
         specification = read_specification(path)
@@ -88,8 +91,8 @@ def call(source: ContextSource, path: Path) -> int:
     return elements + sum(y.numel() for y in as_tensors(result))
 
 
-def on_meta(make: Callable[[], Any]) -> Any:
-    with suppress(RuntimeError), torch.device("meta"):
+def made_on(device: str, make: Callable[[], Any]) -> Any:
+    with suppress(RuntimeError), torch.device(device):
         return make()
     return make()
 
