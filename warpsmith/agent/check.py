@@ -13,7 +13,7 @@ from warpsmith.storage.plan import Plan
 from warpsmith.storage.queries import find_run
 from warpsmith.storage.records import Checked, Status
 from warpsmith.value import Value
-from warpsmith.workers.workers import open_workers
+from warpsmith.workers.workers import open_workers, refuse_oversized
 
 
 class Guard(Value, frozen=True):
@@ -33,6 +33,7 @@ def check(
     progress: Progress,
 ) -> Checked:
     candidate = without_recovery(candidate)
+    refuse_oversized(context, device)
     progress.doing("Starting the sandbox")
     with open_workers(device, one_is_enough=True) as workers:
         task = Task.of(context, workers.device.type, timeout)

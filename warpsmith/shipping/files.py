@@ -2,6 +2,7 @@
 
 import json
 import re
+import shlex
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from functools import partial
@@ -116,7 +117,8 @@ def _released_name(target: str, releases: Mapping[str, list[Release]]) -> str:
     if not Path(target).is_file() and target not in catalog.op_names():
         hint = suggestion(target, releases)
         raise UnknownName(f"{target!r} has no release.{hint} `warpsmith winners` lists them.")
-    context, cure = catalog.read_target(target), f"Run `warpsmith optimize {target}` first."
+    context = catalog.read_target(target)
+    cure = f"Run `warpsmith optimize {shlex.quote(target)}` first."
     if context.name not in releases:
         raise UnknownName(f"{context.name} has no release yet. {cure}")
     if releases[context.name][-1].context.fingerprint != context.fingerprint:
