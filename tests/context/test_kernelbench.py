@@ -110,3 +110,9 @@ def test_a_weight_is_redrawn_before_a_constructor_can_repack_it():
     layers = construct(make, seed=1)
     assert layers.packed.all()
     assert torch.equal(layers.packed, torch.cat([layers[0].bias, layers[1].in_proj_bias]))
+
+
+def test_a_problem_that_needs_a_package_says_so(tmp_path):
+    (path := tmp_path / "problem.py").write_text("import absent\nclass Model: pass\n")
+    with pytest.raises(BrokenContext, match=r"line 1: .*'absent'\. Install that package"):
+        read_target(path)
