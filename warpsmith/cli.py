@@ -191,7 +191,7 @@ def capture(
 @app.command()
 @with_plan_options
 def bench(
-    folder: Annotated[Path, typer.Argument(help="Holds context files or KernelBench problems.")],
+    folder: Annotated[Path, typer.Argument(help="Holds contexts, problems or definitions.")],
     match: Annotated[str, typer.Option(help="Only the files whose names fit this glob.")] = "*.py",
     device: Device = None,
     dtype: Dtype = None,

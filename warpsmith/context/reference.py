@@ -52,7 +52,10 @@ def refuse_warpsmith(statements: list[ast.stmt], function: str, uses_context: bo
 
 def as_written(text: str, statement: ast.stmt) -> str:
     if not isinstance(statement, _SCOPES):
-        return f"{ast.get_source_segment(text, statement)}\n"
+        # Before Python 3.12, ast.get_source_segment walks through all the text each time.
+        lines = text.encode().split(b"\n")[statement.lineno - 1 : statement.end_lineno]
+        lines[-1] = lines[-1][: statement.end_col_offset]
+        return b"\n".join(lines)[statement.col_offset :].decode() + "\n"
     first = min(node.lineno for node in (statement, *statement.decorator_list))
     return "\n\n" + "\n".join(text.split("\n")[first - 1 : statement.end_lineno]) + "\n"
 

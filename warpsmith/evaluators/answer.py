@@ -28,7 +28,10 @@ def blaming(part: str) -> Iterator[None]:
     except Exception as error:
         if is_out_of_memory(error):
             raise
-        raise Unusable(f"{f'its {part}' if part else 'it'} raises {summary(error)}") from error
+        fault = f"raises {summary(error)}"
+        if "0 active drivers" in fault:
+            fault = "launches a Triton kernel, which needs --device cuda"
+        raise Unusable(f"{f'its {part}' if part else 'it'} {fault}") from error
 
 
 @contextmanager

@@ -68,4 +68,5 @@ def _triton_error(error: BaseException, source: str) -> str | None:
         cause = cause.__cause__
     if line is None:
         return None
-    return f"{FILENAME}, line {line}: {complaint}\n    {source.splitlines()[line - 1].strip()}"
+    written = source.split("\n")[line - 1]  # splitlines() also counts a form feed
+    return f"{FILENAME}, line {line}: {complaint}\n    {written.strip()}"

@@ -30,7 +30,7 @@ def read_target(target: str | Path, variant: Variant | None = None) -> ContextSo
         from warpsmith.context.flashinfer.reader import read_definition  # it needs torch
 
         return read_definition(path, variant or Variant())
-    if path.suffix == ".py" or "/" in target:
+    if path.suffix.lower() == ".py" or "/" in target:
         text = read_python(path)
         if _PROBLEM.search(text) and not _CONTEXT.search(text):
             from warpsmith.context.kernelbench import read_problem  # it needs torch

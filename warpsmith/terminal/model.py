@@ -3,7 +3,7 @@
 from rich.text import Text
 
 from warpsmith.agent.gain import Estimate, estimate, part_of
-from warpsmith.context.capture import Capture
+from warpsmith.context.capture import Capture, Phase
 from warpsmith.storage.exchange import Usage
 from warpsmith.storage.records import Bench, Run
 from warpsmith.terminal.console import Cell, duration, out, print_table, printable, times
@@ -38,7 +38,7 @@ def print_model(bench: Bench, capture: Capture) -> None:
     for run in bench.runs:
         if run.status in ("invalid", "failed"):
             out.print(printable(f"Run {run.id}, {run.status}: {run.reason}"))
-    spans = {phase.capitalize(): (phase,) for phase in capture.totals}
+    spans: dict[str, tuple[Phase, ...]] = {phase.capitalize(): (phase,) for phase in capture.totals}
     spans |= {"In all": (*capture.totals,)} if len(spans) > 1 else {}
     figures = ["Eager", "Baseline", "With winners", "Speedup", "Over eager"]
     expected = [[k, *_cells(estimate(capture, bench.runs, *each))] for k, each in spans.items()]

@@ -44,7 +44,7 @@ def guard_for(target: Context, view: View, wanted: Input, may_repeat: bool) -> G
 
 def _lies(x: torch.Tensor, layout: Layout) -> bool:
     is_aligned = layout in SLICES or x.storage_offset() * x.itemsize % ALIGNMENT == 0
-    return is_aligned and has_layout(layout, x.shape, x.stride())
+    return bool(is_aligned) and has_layout(layout, x.shape, x.stride())
 
 
 def _examples(target: Context, view: View) -> Iterator[torch.Tensor]:

@@ -17,9 +17,7 @@ from warpsmith.context.seeding import seeded_on
 from warpsmith.context.source import ContextSource
 from warpsmith.errors import BrokenContext
 
-SMALL = (
-    1 << 14
-)  # elements; enough for the routing of a few tokens, and quick whatever is done to it
+SMALL = 1 << 14  # elements; enough for the routing of a few tokens, and quick in any op
 MOST_MADE = 1 << 26  # elements of the inputs, up to which a harness may make them here
 MOST_OPERATIONS = 5000  # about a second
 

@@ -103,7 +103,7 @@ def _of_text(model: Any, subject: Subject) -> Iterator[Scenario]:
         if not generates:
             yield Scenario("forward", count, _stateless(model, ids), sizes)
             continue
-        options = {"use_cache": True}
+        options: dict[str, Any] = {"use_cache": True}
         if "logits_to_keep" in inspect.signature(model.forward).parameters:
             options["logits_to_keep"] = 1  # as generate() does
         yield Scenario("prefill", count, _stateless(model, ids, **options), sizes)

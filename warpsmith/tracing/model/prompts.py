@@ -43,7 +43,7 @@ def _prompt_in(line: str, where: str) -> str | list[dict[str, str]]:
         case str(text) | {"prompt": str(text)}:
             return text
         case {"messages": [_, *_] as messages} if all(map(_is_message, messages)):
-            return messages
+            return list(messages)
     raise BadInput(f"{where} holds no prompt of plain text. {_FORMS}")
 
 
