@@ -1,14 +1,9 @@
 """`warpsmith.optimize`. It imports what it needs when it runs, so that --help loads no torch."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from warpsmith.context.constraints import Constraints
-
-if TYPE_CHECKING:
-    from warpsmith.shipping.drop_in import DropIn
 
 
 def optimize(
@@ -20,7 +15,7 @@ def optimize(
     model: str | None = None,
     max_requests: int | None = None,
     max_seconds: float | None = None,
-) -> DropIn:
+) -> Any:
     """Searches for kernels that do what a function or a module does, and gives a stand-in for it.
 
     `example_inputs` is a tuple of arguments, a dict of keyword arguments, or a list of those.
@@ -31,4 +26,5 @@ def optimize(
 
     options = {"model": model, "max-requests": max_requests, "max-seconds": max_seconds}
     words = [f"--{option}={value}" for option, value in options.items() if value is not None]
-    return optimize_function(fn, example_inputs, name, constraints or Constraints(), words)
+    found = optimize_function(fn, example_inputs, name, constraints or Constraints(), words)
+    return found.in_its_place()

@@ -1,7 +1,11 @@
 """The stand-in gives the function's own results, whether or not a kernel serves the call."""
 
 import copy
+import pickle
+from argparse import Namespace
+from dataclasses import dataclass
 
+import numpy as np
 import pytest
 import torch
 from torch import nn
@@ -29,7 +33,7 @@ def stand_in(tmp_path, served):
 
     def make(function, examples):
         drafts = drafts_of(function, calls_in(examples, function))
-        return DropIn(function, list(map(shipped, drafts)), speedup=None)
+        return DropIn(function, list(map(shipped, drafts)), speedup=None).in_its_place()
 
     with torch.no_grad():
         yield make
@@ -97,7 +101,7 @@ def test_an_update_in_place_happens_once_for_each_call(stand_in, served):
 def test_gradients_flow_through_the_function_itself(stand_in, served):
     module, x = nn.Linear(4, 1), torch.ones(2, 4)
     fast = stand_in(module, x)
-    with torch.enable_grad():
+    with torch.enable_grad(), pytest.warns(match="needs gradients"):
         for _ in range(2):
             fast(x).sum().backward()
     assert (module.weight.grad.tolist(), served) == ([[4] * 4], [])
@@ -108,4 +112,78 @@ def test_it_serves_calls_in_inference_mode(stand_in, served):
         total, x = torch.zeros(4), torch.ones(4)
         fast = stand_in(lambda total, x: total.add_(x) * 2, (total, x))
         assert [fast(total, x)[0] for _ in range(3)] == [2, 4, 6]
+    assert served
+
+
+def test_a_modules_stand_in_takes_its_place(stand_in, served):
+    model, x = nn.Sequential(nn.Linear(4, 4), nn.ReLU()), torch.randn(2, 4)
+    before = copy.deepcopy(model)
+    model[0] = stand_in(model[0], x)
+    agree(model, before, x)
+    assert (len(served), list(model.state_dict())) == (1, list(before.state_dict()))
+    agree(pickle.loads(pickle.dumps(model)), before, x)
+    agree(stand_in(model, x), before, x)  # the inner one steps aside while the outer is traced
+
+
+def test_tensors_that_were_one_may_become_two(stand_in, served):
+    model, x = nn.Sequential(nn.Linear(4, 4), nn.Linear(4, 4)), torch.randn(2, 4)
+    model[1].weight = model[0].weight
+    fast = stand_in(model, x)
+    agree(fast, model, x)
+    model[1].weight = nn.Parameter(torch.randn(4, 4))
+    agree(fast, model, x)
+
+    def function(q, k):
+        return q * 2 if q is k else q + k
+
+    fast = stand_in(function, (x, x))
+    agree(fast, function, x, x)
+    agree(fast, function, x, -x)
+    assert len(served) == 2
+
+
+@dataclass(slots=True)
+class Slotted:
+    scale: float = 1.0
+
+
+class Scaled(nn.Module):
+    scale = 1.0
+
+    def __init__(self):
+        super().__init__()
+        self.options, self.slotted = Namespace(scale=1.0), Slotted()
+        self.array, self.flags, self.weight = np.ones(1), set(), torch.ones(1)
+
+    def forward(self, x):
+        scale = self.scale * self.options.scale * self.slotted.scale * float(self.array[0])
+        return x * (scale * getattr(self.weight, "scale", 1.0) + len(self.flags))
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda m: setattr(m, "scale", 2.0),
+        lambda m: setattr(type(m), "scale", 2.0),
+        lambda m: setattr(m, "forward", torch.sin),
+        lambda m: setattr(m.options, "scale", 2.0),
+        lambda m: setattr(m.slotted, "scale", 2.0),
+        lambda m: setattr(m.weight, "scale", 2.0),
+        lambda m: m.array.fill(2),
+        lambda m: m.flags.add("a"),
+    ],
+)
+def test_a_setting_is_watched_wherever_it_is_kept(stand_in, served, monkeypatch, change):
+    monkeypatch.setattr(Scaled, "scale", 1.0)
+    module, x = Scaled(), torch.randn(4)
+    fast = stand_in(module, x)
+    agree(fast, module, x)
+    change(module)
+    agree(fast, module, x)
+    assert len(served) == 1
+
+
+def test_a_dataclass_may_hold_the_result(stand_in, served):
+    fast = stand_in(lambda x: [Slotted({"y": x + 1})], x := torch.zeros(1))
+    assert [fast(x) for _ in range(2)] == [[Slotted({"y": x + 1})]] * 2
     assert served

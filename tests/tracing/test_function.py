@@ -155,7 +155,8 @@ def counting(x):
         (lambda x: x * x.max().item(), "through item"),
         (lambda x: x * len(x[x > 0]), "size that depends on a tensor's values"),
         (lambda x: torch.from_numpy(np.sin(x.numpy())) + 1, "through numpy"),
-        (lambda x: x + torch.randn_like(x), "is random"),
+        (lambda x: x + 1e-4 * torch.randn_like(x), "is random"),
+        (lambda x: x.unsqueeze_(0) + 1, "changes the shape"),
         (lambda x: x, "reads no tensor"),
         (counting, "changes counter.0"),
         (nn.Dropout(), r"Call \.eval\(\)"),
@@ -164,7 +165,44 @@ def counting(x):
 )
 def test_what_source_cannot_repeat_is_refused(traced, function, reason):
     with pytest.raises(CannotTrace, match=reason):
-        traced(function, torch.randn(64))
+        traced(function, x := torch.randn(64))
+    assert x.shape == (64,)
+
+
+class Remembering(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("past", torch.zeros(1, 4))
+        self.register_buffer("mean", torch.zeros(4))
+
+    def grow(self, x):
+        self.past = torch.cat([self.past, x])
+        return self.past
+
+    def note(self, x):
+        self.last = x + 1
+        return self.last
+
+    def normalize(self, x):
+        return F.batch_norm(x, self.mean, torch.ones(4), training=True)
+
+
+@pytest.mark.parametrize("method", ["grow", "note", "normalize"])
+def test_a_function_with_state_is_refused_and_leaves_none(traced, method):
+    module = Remembering()
+    with pytest.raises(CannotTrace, match=r"changes (past|last)|running statistics"):
+        traced(getattr(module, method), torch.randn(2, 4))
+    torch.testing.assert_close(module.state_dict(), Remembering().state_dict())
+    assert not hasattr(module, "last")
+
+
+@pytest.mark.parametrize(
+    "function", [lambda x, c: c.update(n=c["n"] + 1) or x + 1, lambda x, c: c.setdefault("y", -x)]
+)
+def test_a_change_to_a_container_among_the_arguments_is_refused(traced, function):
+    with pytest.raises(CannotTrace, match="changes a list or a dict"):
+        traced(function, (torch.ones(2), cache := {"n": 0}))
+    assert cache == {"n": 0}
 
 
 @pytest.mark.parametrize(

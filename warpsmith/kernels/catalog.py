@@ -39,7 +39,8 @@ def read_target(target: str | Path, variant: Variant | None = None) -> ContextSo
         return context_from(text, path, variant=variant)
     raise UnknownName(
         f"There is no op named {target!r}.{suggestion(target, op_names())} "
-        "`warpsmith ops` lists them, and a file's name ends in .py or .json."
+        "`warpsmith ops` lists them. A file's name ends in .py or .json, and a model's is like "
+        "OWNER/NAME."
     )
 
 

@@ -1,6 +1,7 @@
 """A callable that stands in for a user's function, and runs the winners where they apply."""
 
 import copy
+import warnings
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from functools import update_wrapper
@@ -13,9 +14,13 @@ from warpsmith.shipping.dispatch import is_being_transformed
 from warpsmith.tracing.draft import Draft
 from warpsmith.tracing.invocation import SETTINGS, Invocation, Source, fetch, form_of, invoke
 from warpsmith.tracing.program import Untraceable
+from warpsmith.tracing.recorder import is_being_recorded
 from warpsmith.tracing.surroundings import Surroundings
 
 MOST_FORMS = 4096  # beyond them, arguments are likely new in each call, and tracing only costs
+_GRADIENTS = (
+    "This call needs gradients, so no winner serves it. For inference, use torch.no_grad()."
+)
 
 
 @dataclass(frozen=True)
@@ -49,33 +54,45 @@ class DropIn:
         self._look_around()
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        if not self._shipped or is_being_transformed():
+        if not self._shipped or is_being_transformed() or is_being_recorded():
             return self._function(*args, **kwargs)
         if self._surroundings.change():
             self._look_around()
         leaves, structure = _flattened(args, kwargs)
-        everything = [*leaves, *[each.table[each.key] for each in self._places]]
+        everything = [*leaves, *self._surroundings.tensors()]
         if not all(map(_may_skip_python, everything)):
             return self._function(*args, **kwargs)
-        form = (structure, *map(form_of, everything))
+        form = structure, form_of(everything)
         if shortcut := self._shortcuts.get(form):
             outputs = shortcut.run(*[fetch(each, leaves) for each in shortcut.sources])
             outputs = outputs if isinstance(outputs, tuple) else (outputs,)
             return shortcut.invocation.result(leaves, outputs)
         if form in self._shortcuts or len(self._shortcuts) >= MOST_FORMS:
             return self._function(*args, **kwargs)
-        result, invocation = invoke(
-            self._function, *tree_flatten((args, kwargs)), self._surroundings
-        )
+        result, invocation = invoke(self._function, args, kwargs, self._surroundings)
         self._shortcuts[form] = self._shortcut(invocation)
         return result
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "DropIn":
         return DropIn(copy.deepcopy(self._function, memo), self._shipped, self.speedup)
 
+    def in_its_place(self) -> Any:
+        """For a module, one of the same class and state, so that it can go where that was."""
+        if not isinstance(module := self._function, torch.nn.Module):
+            return self
+        members = {
+            "speedup": self.speedup,
+            "__call__": lambda _, *args, **kwargs: self(*args, **kwargs),
+            "__deepcopy__": lambda _, memo: self.__deepcopy__(memo).in_its_place(),
+            "__reduce_ex__": lambda *_: (copy.copy, (module,)),  # it is saved as the original
+            "__module__": __name__,
+        }
+        twin: Any = object.__new__(type(type(module).__name__, (type(module),), members))
+        object.__setattr__(twin, "__dict__", vars(module))
+        return twin
+
     def _look_around(self) -> None:
         self._surroundings = Surroundings(self._function)
-        self._places = list(self._surroundings.places.values())
         self._shortcuts: dict[Hashable, _Shortcut | None] = {}
 
     def _shortcut(self, invocation: Invocation | Untraceable) -> _Shortcut | None:
@@ -100,5 +117,7 @@ def _flattened(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[list[Any]
 def _may_skip_python(leaf: Any) -> bool:
     if type(leaf) not in (torch.Tensor, torch.nn.Parameter):
         return isinstance(leaf, SETTINGS)
-    is_dense = leaf.layout is torch.strided and not leaf.is_nested
-    return is_dense and not (leaf.requires_grad and torch.is_grad_enabled())
+    if leaf.requires_grad and torch.is_grad_enabled():
+        warnings.warn(_GRADIENTS, stacklevel=3)
+        return False
+    return leaf.layout is torch.strided and not leaf.is_nested

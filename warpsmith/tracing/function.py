@@ -14,6 +14,7 @@ from warpsmith.tracing.examples import Arguments, signature_of
 from warpsmith.tracing.invocation import SETTINGS, Invocation, fetch, invoke
 from warpsmith.tracing.pattern import Example, patterns_of
 from warpsmith.tracing.program import Untraceable
+from warpsmith.tracing.records import opened
 from warpsmith.tracing.surroundings import Surroundings
 from warpsmith.tracing.undo import Undo
 
@@ -39,22 +40,21 @@ def drafts_of(function: Callable[..., Any], calls: Sequence[Arguments]) -> list[
                 f"An example holds a {type(leaf).__name__}. Pass tensors, numbers and strings, in "
                 "tuples, lists and dicts, and bind anything else with functools.partial."
             )
-    for module in Surroundings(function).modules:
-        if (
-            module.training
-            and isinstance(module, _CHANGED_BY_TRAINING)
-            and vars(module).get("p", 1)
-        ):
+    surroundings = Surroundings(function)
+    for module in surroundings.modules:
+        if isinstance(module, torch.jit.ScriptModule):
+            raise CannotTrace("A scripted module cannot be traced. Pass the one that it came from.")
+        is_affected = isinstance(module, _CHANGED_BY_TRAINING) and vars(module).get("p", 1)
+        if module.training and is_affected:
             raise CannotTrace(f"A {type(module).__name__} is in training mode. Call .eval() first.")
-    shared = (
-        set.intersection(*({id(x) for x in leaves} for leaves in every)) if calls[1:] else set()
-    )
+    shared = set.intersection(*(set(map(id, leaves)) for leaves in every)) if calls[1:] else set()
+    restore = surroundings.saved()
     try:
         traced = [_traced(function, call, shared) for call in calls]
     except Untraceable as obstacle:
-        raise CannotTrace(
-            f"The function cannot be traced, because it {obstacle}. {_CURE}"
-        ) from None
+        restore()
+        reason = f"The function cannot be traced, because it {obstacle}."
+        raise CannotTrace(f"{reason} {_CURE}") from None
     orders = {id(each.example): each.order for each in traced}
     patterns = patterns_of([each.example for each in traced])
     return [Draft(each, orders[id(each.examples[0])]) for each in patterns]
@@ -63,15 +63,18 @@ def drafts_of(function: Callable[..., Any], calls: Sequence[Arguments]) -> list[
 def _traced(function: Callable[..., Any], call: Arguments, shared: set[int]) -> Traced:
     leaves, structure = tree_flatten(tuple(call))
     with torch.inference_mode(False):  # where a change in place leaves no mark
-        leaves = [x.clone() if torch.is_tensor(x) and x.is_inference() else x for x in leaves]
+        copies = {id(x): x.clone() for x in leaves if torch.is_tensor(x) and x.is_inference()}
+        leaves = [copies.get(id(x), x) for x in leaves]
 
         def observed(samples: bool) -> tuple[list[torch.Tensor], Invocation | Untraceable]:
-            surroundings = Surroundings(function)
-            held = [fetch(place, ()) for place in surroundings.places.values()]
-            undo = Undo([*filter(torch.is_tensor, leaves), *held])
+            surroundings, generators = Surroundings(function), _generators()
+            undo = Undo([*filter(torch.is_tensor, leaves), *surroundings.tensors()])
             try:
                 with undo:
-                    result, invocation = invoke(function, leaves, structure, surroundings, samples)
+                    args, kwargs = structure.unflatten(leaves)
+                    result, invocation = invoke(function, args, kwargs, surroundings, samples)
+                if samples and _generators() != generators:
+                    raise Untraceable("is random")
                 inputs = _inputs(invocation, leaves) if isinstance(invocation, Invocation) else []
                 return _effects(result, inputs, invocation), invocation
             finally:
@@ -99,6 +102,11 @@ def _traced(function: Callable[..., Any], call: Arguments, shared: set[int]) -> 
     return traced
 
 
+def _generators() -> list[list[int]]:
+    on_gpus = torch.cuda.get_rng_state_all() if torch.cuda.is_initialized() else []
+    return [state.tolist() for state in (torch.get_rng_state(), *on_gpus)]
+
+
 def _inputs(invocation: Invocation, leaves: Sequence[Any]) -> list[torch.Tensor]:
     return [fetch(source, leaves) for source in invocation.sources]
 
@@ -107,7 +115,7 @@ def _effects(
     result: Any, inputs: Sequence[torch.Tensor], invocation: Invocation | Untraceable
 ) -> list[torch.Tensor]:
     mutated = invocation.program.mutated if isinstance(invocation, Invocation) else ()
-    tensors = [*filter(torch.is_tensor, tree_leaves(result)), *(inputs[n] for n in mutated)]
+    tensors = [*filter(torch.is_tensor, tree_leaves(opened(result))), *(inputs[n] for n in mutated)]
     return [y.detach().clone() for y in tensors]
 
 
@@ -150,4 +158,4 @@ def _require_the_same_effects(
     for ours, theirs in zip(repeated, effects, strict=True):
         ours, theirs = (y.float().nan_to_num(0, 0, 0) for y in (ours, theirs))
         if (ours - theirs).abs().mean() > _SAME * theirs.abs().mean():
-            raise Untraceable("is random, or works on its tensors outside PyTorch")
+            raise Untraceable("works on its tensors outside PyTorch")

@@ -1,6 +1,7 @@
 """One call of a user's function, as a program and the way from its arguments to its result."""
 
 import enum
+import operator
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -10,6 +11,7 @@ from torch.utils._pytree import TreeSpec, tree_flatten, tree_unflatten
 
 from warpsmith.tracing.program import Program, Untraceable, program_of
 from warpsmith.tracing.recorder import Recorder, Seen
+from warpsmith.tracing.records import closed, opened
 from warpsmith.tracing.surroundings import Place, Surroundings
 
 SETTINGS = (type(None), bool, int, float, str, enum.Enum, torch.dtype, torch.device)
@@ -47,65 +49,81 @@ class Invocation:
 
         if self.structure.is_leaf():
             return value(self.results[0])
-        return tree_unflatten(map(value, self.results), self.structure)
+        result = tree_unflatten(map(value, self.results), self.structure)
+        return closed(result) if any(isinstance(y, type) for y in self.results) else result
 
 
 def fetch(source: Source, leaves: Sequence[Any]) -> Any:
     return leaves[source] if isinstance(source, int) else source.table[source.key]
 
 
-def form_of(leaf: Any) -> Hashable:
-    """All that Python code can ask of an argument without reading a tensor."""
-    if isinstance(leaf, torch.Tensor):
-        return leaf.shape, leaf.stride(), leaf.dtype, leaf.device
-    kind: type = type(leaf)
-    return kind, repr(leaf) if isinstance(leaf, float) else leaf  # -0.0 equals 0.0
+def form_of(leaves: Sequence[Any]) -> Hashable:
+    """All that Python code can ask of these without reading a tensor, such as which are one."""
+    firsts: dict[int, int] = {}
+    return tuple(
+        (x.shape, x.stride(), x.dtype, x.device, firsts.setdefault(id(x), n), *_attributes(x))
+        if isinstance(x, torch.Tensor)
+        else _setting(x)
+        for n, x in enumerate(leaves)
+    )
+
+
+def _attributes(x: torch.Tensor) -> list[Hashable]:
+    return [(k, _setting(v) if isinstance(v, SETTINGS) else id(v)) for k, v in vars(x).items()]
+
+
+def _setting(value: Any) -> Hashable:
+    kind: type = type(value)
+    return kind, repr(value) if isinstance(value, float) else value  # -0.0 equals 0.0
 
 
 def invoke(
     function: Callable[..., Any],
-    leaves: Sequence[Any],
-    structure: TreeSpec,
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
     surroundings: Surroundings,
     samples: bool = False,
 ) -> tuple[Any, Invocation | Untraceable]:
     """Calls it once, and gives its own result whether or not that can be repeated."""
-    # One tensor may be passed twice, or also be held. In the next call they may be two.
-    twins = [x.detach() if isinstance(x, torch.Tensor) else x for x in leaves]
-    sources: dict[int, Source] = {
-        **surroundings.places,
-        **{id(x): n for n, x in enumerate(twins) if isinstance(x, torch.Tensor)},
-    }
-    args, kwargs = tree_unflatten(twins, structure)
+    (leaves, structure), held = tree_flatten((args, kwargs)), surroundings.tensors()
+    found: list[tuple[Source, Any]] = [
+        *enumerate(leaves),
+        *zip(surroundings.places, held, strict=True),
+    ]
+    sources = {id(x): source for source, x in reversed(found) if isinstance(x, torch.Tensor)}
+    form = form_of([*leaves, *held])
     with torch.no_grad(), torch.compiler.set_stance("force_eager"), Recorder(samples) as recorder:
         result = function(*args, **kwargs)
-    returned, shape = tree_flatten(result)
-    given = [sources.get(id(y)) if isinstance(y, torch.Tensor) else None for y in returned]
-    if any(isinstance(each, int) for each in given):
-        pairs = zip(returned, given, strict=True)
-        result = tree_unflatten([leaves[n] if isinstance(n, int) else y for y, n in pairs], shape)
+    returned, shape = tree_flatten(opened(result))
     try:
-        if changed := surroundings.change():
+        after, arranged = tree_flatten((args, kwargs))
+        if arranged != structure or any(map(operator.is_not, after, leaves)):
+            raise Untraceable("changes a list or a dict that it is given, which a kernel would not")
+        pairs = zip(surroundings.places, held, strict=True)
+        rebound = (place.name for place, x in pairs if fetch(place, ()) is not x)
+        if changed := surroundings.change() or next(rebound, None):
             raise Untraceable(f"changes {changed}, which a kernel would not")
+        if form_of([*leaves, *held]) != form:
+            raise Untraceable("changes the shape or an attribute of a tensor in place")
         outputs: list[Seen] = []
         results = [
-            _result(y, recorder, outputs) if source is None else Given(source)
-            for y, source in zip(returned, given, strict=True)
+            Given(sources[id(y)]) if id(y) in sources else _result(y, recorder, outputs)
+            for y in returned
         ]
         program = _program(recorder, outputs)
-        held = [id(recorder.given[x]()) for x in program.inputs]
-        if not all(each in sources for each in held):
+        used = [id(recorder.given[x]()) for x in program.inputs]
+        if not all(each in sources for each in used):
             raise Untraceable(
                 "uses a tensor that is neither an argument nor in reach of its variables, "
                 "such as one that NumPy or an extension made"
             )
     except Untraceable as obstacle:
         return result, obstacle
-    return result, Invocation(program, tuple(sources[each] for each in held), tuple(results), shape)
+    return result, Invocation(program, tuple(sources[each] for each in used), tuple(results), shape)
 
 
 def _result(y: Any, recorder: Recorder, outputs: list[Seen]) -> Any:
-    if isinstance(y, SETTINGS):
+    if isinstance(y, (*SETTINGS, type)):
         return y
     if not isinstance(y, torch.Tensor):
         raise Untraceable(f"returns a {type(y).__name__}")

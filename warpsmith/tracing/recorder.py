@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch.overrides import TorchFunctionMode, resolve_name
+from torch.overrides import TorchFunctionMode, _get_current_function_mode_stack, resolve_name
 from torch.utils.weak import WeakIdKeyDictionary
 
 SAMPLE = 1024  # floats; enough to tell their scale
@@ -21,6 +21,7 @@ _OTHER_FACTS = re.compile(
     r"|is_(?!nonzero).*|requires_grad|grad_fn|_version|__hash__"
 )
 _CASTS = re.compile(r"to|type(_as)?|float|double|half|bfloat16|long|int|bool|cpu|cuda|dropout.*")
+_WITHOUT_FP64 = re.compile(r"_?(scaled_grouped|grouped|scaled)_mm")
 _SIZED_BY_VALUES = re.compile(r"nonzero|argwhere|masked_select|unique.*|bincount")
 
 
@@ -133,6 +134,8 @@ class Recorder(TorchFunctionMode):
         noted = self._noted(result)
         noted = list(noted) if isinstance(noted, tuple | list) and made else noted
         obstacle = _obstacle(function, [*tensors, *made], noted if made else result)
+        if _keeps_statistics(name, args, kwargs):
+            obstacle = "updates the running statistics of a norm"
         self.calls.append(
             Call(
                 function, noted_args, noted_kwargs, reads, noted if made else None, writes, obstacle
@@ -215,6 +218,20 @@ def _is_sized_by_values(name: str, args: Any, tensors: list[torch.Tensor]) -> bo
     return takes_a_number or bool(_SIZED_BY_VALUES.fullmatch(name))
 
 
+def _keeps_statistics(name: str, args: Any, kwargs: dict[str, Any]) -> bool:
+    """That leaves no mark on their versions."""
+    if name not in ("batch_norm", "instance_norm"):
+        return False
+    if not kwargs:  # torch's own, and not the functional one
+        return args[3] is not None and bool(args[5])
+    mean = kwargs["running_mean"] if "running_mean" in kwargs else args[1]
+    return mean is not None and bool(kwargs.get("training") or kwargs.get("use_input_stats"))
+
+
+def is_being_recorded() -> bool:
+    return any(isinstance(mode, Recorder) for mode in _get_current_function_mode_stack())
+
+
 def _obstacle(function: str, tensors: list[torch.Tensor], result: Any) -> str:
     name = _last_name(function)
     results = result if isinstance(result, list) and result else [result]
@@ -222,6 +239,8 @@ def _obstacle(function: str, tensors: list[torch.Tensor], result: Any) -> str:
         return "hands a tensor to code outside PyTorch"
     if not all(each is None or isinstance(each, Seen) for each in results):
         return f"reads a tensor's values into Python, through {name}()"
+    if _WITHOUT_FP64.fullmatch(name):
+        return f"calls {name}, which has no fp64 to be judged against"
     is_foreign = function.startswith("torch.ops.") and not function.startswith("torch.ops.aten.")
     if is_foreign or not function.startswith("torch.") or function.endswith("__set__"):
         return f"calls {function}, which is none of PyTorch's own ops"

@@ -1,7 +1,4 @@
-"""Which values an input takes. Examples give the scale, and the reference shows the limits.
-
-A kernel is only verified on what is declared, so a domain is never narrower than it must be.
-"""
+"""Which values an input takes. Examples give the scale, and the reference shows the limits."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -84,6 +81,8 @@ def _of_floats(samples: Sequence[torch.Tensor], position: int, trial: _Trial) ->
     masks, counts = x[(x <= MASKED) | x.isinf()].unique(return_counts=True)
     special = tuple(masks[(counts > 1) | masks.isinf()].tolist()[:MOST_SPECIAL])
     x = x[(x > MASKED) & x.isfinite()]
+    if not special and x.unique().tolist() == [0, 1]:  # a mask that is multiplied in
+        special = (0.0, 1.0)
     if not x.any():
         return Domain(Normal(), special)
 
@@ -123,6 +122,7 @@ def _of_integers(samples: Sequence[torch.Tensor], position: int, trial: _Trial) 
         # Where two writes meet in one place, neither result is the right one.
         may_meet = not trial.program.mutated or any(len(x.unique()) < len(x) for x in samples)
         return Domain(Integers(0, axis), special, "any" if may_meet or special else "distinct")
+    # No wider, or a comparison with a length or a label would nearly always go one way.
     high = 2 << max(largest, -min(negative, default=0)).bit_length()
     if dtype.itemsize == 1 or high > limits.max:  # quantized or packed, so any bits occur
         high = min(limits.max + 1, 2**62)

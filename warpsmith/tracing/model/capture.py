@@ -28,6 +28,7 @@ from warpsmith.tracing.model.sightings import Sighting, sightings_in
 from warpsmith.tracing.model.traffic import Subject, Traffic
 
 LONGEST_PREFIX = 48
+_CURE = "Capture a Python file whose `model` runs on its `example_inputs`."
 _DTYPES = (torch.float32, torch.float16, torch.bfloat16)
 
 
@@ -101,5 +102,5 @@ def _watched(loaded: Loaded, device: Device, doing: Callable[[str], None]) -> It
         except Exception as error:
             if not scenario.count:  # a model may take only the sizes that were asked for
                 continue
-            raise CannotTrace(f"Running {occasion} failed: {summary(error)}.") from error
+            raise CannotTrace(f"Running {occasion} failed: {summary(error)}. {_CURE}") from error
         yield from sightings_in(outline, times, scenario)

@@ -58,7 +58,7 @@ def _model(subject: Subject, config: Any, device: torch.device, dtype: torch.dty
         with device:
             create = kind._from_config if issubclass(kind, torch.nn.Module) else kind.from_config
             return create(config, dtype=dtype)
-    with _explained(subject.model, "With --random-weights, its config.json is enough."):
+    with _explained(subject.model, "`warpsmith capture --random-weights` needs only config.json."):
         return kind.from_pretrained(subject.model, dtype=dtype).to(device)
 
 

@@ -7,11 +7,14 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
+import torch
+
 from warpsmith.context.capture import Capture, Occurrence, Part, Times
 from warpsmith.context.constraints import Constraints
-from warpsmith.context.context import Workload
+from warpsmith.context.context import Context, Workload
 from warpsmith.context.source import context_from
 from warpsmith.errors import BrokenContext
+from warpsmith.evaluators.inputs import TYPICAL, draw_inputs, secret_generator
 from warpsmith.tracing.draft import Draft
 from warpsmith.tracing.model.sightings import Sighting
 from warpsmith.tracing.pattern import Example, patterns_of
@@ -93,11 +96,23 @@ def _part(name: str, draft: Draft, seen: Sequence[Sighting], model: str) -> tupl
     modules = tuple(dict.fromkeys(re.sub(r"\b\d+\b", "*", each.path) for each in seen))
     about = f"Captured from {model}: {', '.join(filter(None, modules)) or 'its forward()'}."
     text = draft.text(name, about, workloads, Constraints(cuda_graph=True))
-    context_from(text, Path(f"{name}.py"))
+    _require_valid_indices(context_from(text, Path(f"{name}.py")).load())
     occurrences = (Occurrence(sizes=dict(sizes), times=_summed(at[sizes])) for sizes in sorted(at))
     return Part(
         name=name, digest=digest_of(text), modules=modules, occurrences=(*occurrences,)
     ), text
+
+
+def _require_valid_indices(context: Context) -> None:
+    """An index may obey a rule that its range does not express."""
+    if all(each.dtype.is_floating_point for each in context.inputs.values()):
+        return
+    sizes = min((each.sizes for each in context.workloads), key=lambda s: math.prod(s.values()))
+    generator = secret_generator(torch.device("cpu"))
+    try:
+        context.reference(*draw_inputs(context, sizes, TYPICAL, generator, 0))
+    except (RuntimeError, IndexError, ValueError):
+        raise BrokenContext("Code whose indices follow a rule that was not inferred") from None
 
 
 def _distance(sizes: Iterable[tuple[str, int]], other: Iterable[tuple[str, int]]) -> float:
