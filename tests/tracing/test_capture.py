@@ -78,7 +78,7 @@ def test_each_context_runs_and_all_time_is_accounted_for(capture, name):
         assert printed["coverage"][phase] + left_out / total == pytest.approx(1)
     assert len(captured.parts) >= 5
     for context in (context_of(part.name) for part in captured.parts):
-        sizes, generator = context.workloads[0].sizes, secret_generator(torch.device("cpu"))
+        sizes, generator = context.workloads[0].sizes, secret_generator("cpu")
         result = context.reference(*draw_inputs(context, sizes, TYPICAL, generator, 0))
         assert not any(y.isnan().any() for y in torch.utils._pytree.tree_leaves(result))
 

@@ -28,7 +28,7 @@ def traced(tmp_path):
 
 
 def drawn(context, sizes):
-    return draw_inputs(context, sizes, TYPICAL, secret_generator(torch.device("cpu")), 0)
+    return draw_inputs(context, sizes, TYPICAL, secret_generator("cpu"), 0)
 
 
 def test_sizes_that_differ_between_examples_become_axes(traced):
@@ -156,6 +156,7 @@ def counting(x):
         (lambda x: x * len(x[x > 0]), "size that depends on a tensor's values"),
         (lambda x: torch.from_numpy(np.sin(x.numpy())) + 1, "through numpy"),
         (lambda x: x + 1e-4 * torch.randn_like(x), "is random"),
+        (lambda x: x * np.random.rand(), "is random"),
         (lambda x: x.unsqueeze_(0) + 1, "changes the shape"),
         (lambda x: x, "reads no tensor"),
         (counting, "changes counter.0"),

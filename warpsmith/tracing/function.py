@@ -1,9 +1,12 @@
 """Drafts the contexts of a function or a module, from example calls."""
 
+import pickle
+import random
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import torch
 from torch import nn
 from torch.utils._pytree import keystr, tree_flatten, tree_flatten_with_path, tree_leaves
@@ -102,9 +105,10 @@ def _traced(function: Callable[..., Any], call: Arguments, shared: set[int]) -> 
     return traced
 
 
-def _generators() -> list[list[int]]:
+def _generators() -> list[object]:
     on_gpus = torch.cuda.get_rng_state_all() if torch.cuda.is_initialized() else []
-    return [state.tolist() for state in (torch.get_rng_state(), *on_gpus)]
+    of_torch = [state.tolist() for state in (torch.get_rng_state(), *on_gpus)]
+    return [of_torch, random.getstate(), pickle.dumps(np.random.get_state())]
 
 
 def _inputs(invocation: Invocation, leaves: Sequence[Any]) -> list[torch.Tensor]:

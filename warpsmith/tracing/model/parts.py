@@ -7,8 +7,6 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-import torch
-
 from warpsmith.context.capture import Capture, Occurrence, Part, Times
 from warpsmith.context.constraints import Constraints
 from warpsmith.context.context import Context, Workload
@@ -108,7 +106,7 @@ def _require_valid_indices(context: Context) -> None:
     if all(each.dtype.is_floating_point for each in context.inputs.values()):
         return
     sizes = min((each.sizes for each in context.workloads), key=lambda s: math.prod(s.values()))
-    generator = secret_generator(torch.device("cpu"))
+    generator = secret_generator("cpu")
     try:
         context.reference(*draw_inputs(context, sizes, TYPICAL, generator, 0))
     except (RuntimeError, IndexError, ValueError):
