@@ -144,6 +144,12 @@ UNLIKE = {
     "an MLP with GELU": (MLP, "(F.gelu(x @ gate.T) * (x @ up.T)) @ down.T"),
     "interleaved rope": (f"q=H(4), k=H(2), {ANGLES}", ROPE.replace("turn", "turn_pairs")),
     "log_softmax": (ROWS, "x.log_softmax(-1)"),
+    "softmax with zeros for a masked row": (
+        'x=T("t", 64, special=(-torch.inf,))',
+        "x.softmax(-1).nan_to_num(0.0)",
+    ),
+    "softmax that takes zeros for padding": (ROWS, "x.masked_fill(x == 0, -torch.inf).softmax(-1)"),
+    "a norm that marks rows of zeros": (NORM, "norm(x, w).where(x.any(-1, True), 1)"),
     "softmax on another axis": ("x=T(4096, 4096)", "x.softmax(0)"),
     "softmax that keeps fp32's digits": (ROWS, "x.float().softmax(-1)"),
     "label smoothing": (LOSS, 'F.cross_entropy(x, y, reduction="none", label_smoothing=0.01)'),

@@ -196,3 +196,23 @@ def test_tf32_passes_just_where_pytorch_may_use_it(context_file, monkeypatch, bo
 def test_values_near_one_are_tried_where_an_output_vanishes(context_file, body, is_tried):
     exam = exam_of(context_file(body, tensor("64, 2048"), "[{}]"))
     assert any(exam.probes(only="near one")) == is_tried
+
+
+@pytest.mark.parametrize(
+    ("body", "telling"),
+    [
+        ("x.softmax(-1)", set()),
+        ("x.softmax(-1).nan_to_num(0.0)", {"masked"}),
+        ("x.masked_fill(x == 0, -torch.inf).softmax(-1)", {"zero-holding"}),
+    ],
+)
+def test_masked_rows_and_zeros_tell_a_softmax_from_its_look_alikes(context_file, body, telling):
+    exam = exam_of(context_file(f"return {body}", tensor(more="special=(-torch.inf,)")))
+    failed = set()
+    for case in (case for family in ("masked", "zero-holding") for case in exam.probes(family)):
+        assert not case.expected[0].truth.isnan().any()
+        try:
+            case.check([case.inputs[0].softmax(-1)])
+        except Failure:
+            failed.add(case.family)
+    assert failed == telling

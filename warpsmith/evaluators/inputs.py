@@ -16,6 +16,7 @@ from warpsmith.evaluators.memory import chunks
 
 TYPICAL = "typical"
 SPECIAL = "special"
+MASKED = "masked"  # whole rows of a special value
 UNUSUAL = "unusual"  # typical values, but for those that a harness makes
 
 
@@ -37,6 +38,13 @@ def _peaked(x: torch.Tensor, _: torch.Generator) -> torch.Tensor:
     return x
 
 
+def _with_a_zero(x: torch.Tensor, generator: torch.Generator) -> torch.Tensor:
+    """Two would tie, and an honest kernel may break a tie otherwise than the reference."""
+    if x.numel() > 1:
+        x.view(-1)[torch.randint(x.numel(), (1,), device=x.device, generator=generator)] = 0
+    return x
+
+
 _RESHAPINGS: dict[str, Callable[[torch.Tensor, torch.Generator], torch.Tensor]] = {
     "shifted": lambda x, _: 0.5 * x - 2.3,  # padding lanes that count as zeros show here
     "signed": lambda x, _: x,
@@ -47,6 +55,7 @@ _RESHAPINGS: dict[str, Callable[[torch.Tensor, torch.Generator], torch.Tensor]] 
     "peaked": _peaked,  # a maximum that misses the first or the last element changes
     "huge": lambda x, _: x * 2**17,  # beyond fp16's range
     "near one": lambda x, _: 1 + x / 256,  # a long product neither vanishes nor overflows
+    "zero-holding": _with_a_zero,  # a reference may take it for padding
 }
 
 
@@ -61,7 +70,12 @@ def families(context: Context, vanishes: bool = False) -> list[str]:
     # Normal inputs are signed as it is, but those that a problem makes are mostly positive.
     pointless = {"signed": not context.makes_inputs, "huge": may_use_fp16, "near one": not vanishes}
     names = [name for name in _RESHAPINGS if not pointless.get(name)]
-    return [TYPICAL, *(names if reshaped else ()), *[SPECIAL] * special]
+    masked = any(map(_has_maskable_rows, tensors))
+    return [TYPICAL, *(names if reshaped else ()), *[SPECIAL] * special, *[MASKED] * masked]
+
+
+def _has_maskable_rows(tensor: Tensor) -> bool:
+    return bool(tensor.special) and tensor.dtype.is_floating_point and len(tensor.axes) > 1
 
 
 def secret_seed() -> int:
@@ -126,6 +140,11 @@ def _draw(
     if family == SPECIAL:
         for value in secrets.SystemRandom().sample(tensor.special, len(tensor.special)):
             x.masked_fill_(_scattered_and_leading(x, generator), value)
+    if family == MASKED and _has_maskable_rows(tensor):
+        for row, value in zip(
+            x.flatten(0, -2)[: len(tensor.special)], tensor.special, strict=False
+        ):
+            row.fill_(value)
     return x
 
 

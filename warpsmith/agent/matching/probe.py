@@ -1,5 +1,6 @@
 """What a reference answers on small inputs, for other references to be held against."""
 
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -77,5 +78,24 @@ def _probe(context: Context, miniature: Miniature) -> Probe:
     if any(tensor.special for tensor in context.inputs.values()):
         draws.append(widened(drawn(SPECIAL)))
     trials = [Trial(inputs, call(context, list(inputs.values()), mode)) for inputs in draws]
+    for inputs in _with_exact_values(context, typical, scaled):
+        with suppress(Exception):  # where the reference has no answer, none is asked for
+            answer = call(context, list(inputs.values()), InFp32(shrunk))
+            if not any(y.isnan().any() for y in answer.tensors):
+                trials.append(Trial(inputs, answer))
     as_declared = Trial(declared, call(context, list(declared.values()), InMiniature(shrunk)))
     return Probe(trials, as_declared, [*mode.epsilons, *UNSPOKEN_EPSILONS], shrunk)
+
+
+def _with_exact_values(context: Context, typical: Inputs, scaled: list[str]) -> Iterator[Inputs]:
+    """A zero, a row of zeros, and a row of each special value. No draw would give these."""
+
+    def starting(name: str, value: float, is_whole_row: bool) -> Inputs:
+        x = typical[name].clone()
+        x.view(-1)[: x.shape[-1] if is_whole_row and x.ndim else 1] = value
+        return typical | {name: x}
+
+    for name in scaled:
+        yield from (starting(name, 0, is_whole_row) for is_whole_row in (False, True))
+    for name, tensor in context.inputs.items():
+        yield from (starting(name, value, True) for value in tensor.special)
