@@ -63,7 +63,7 @@ def test_pytest_fails_a_wrong_kernel_where_it_is_wrong_and_needs_no_warpsmith(
     command = [sys.executable, "-c", WITHOUT_WARPSMITH, folder]
     result = subprocess.run(command, cwd=folder, capture_output=True, text=True)
     assert result.returncode == 1
-    assert "1 failed, 7 passed" in result.stdout
+    assert "1 failed, 8 passed" in result.stdout
     assert "rows=16 columns=256, large]" in result.stdout
 
 
@@ -125,6 +125,20 @@ def test_a_wrong_kernel_fails(shipped, context_file, body):
             "return x.sin(), x.sin()",
             id="a second output",
         ),
+        pytest.param(
+            "return torch.rms_norm(x, [256], eps=1e-6)",
+            {"inputs": '{"x": Tensor(16, 256, dtype="bf16")}', "workloads": "[{}]"},
+            "return (x / (x.float().square().mean(-1, True) + 1e-6).sqrt()).to(x.dtype)",
+            "return torch.rms_norm(x, [256], eps=1e-5)",
+            id="another epsilon",
+        ),
+        pytest.param(
+            "return x.tanh()",
+            {},
+            "return 2 * (2 * x).sigmoid() - 1",
+            "return x.tanh().where(x.abs() > 1e-3, 0)",
+            id="cancellation at tiny values",
+        ),
     ],
 )
 def test_the_test_follows_the_context(shipped, context_file, reference, context, right, wrong):
@@ -138,6 +152,7 @@ def test_a_problem_is_tested_with_weights_that_a_kernel_cannot_ignore(shipped, p
     right = kernel("return torch.layer_norm(x, [64]) * w + b", "x, w, b")
     assert outcomes(shipped(path, right)) == {"passed"}
     assert outcomes(shipped(path, right.replace(" + b", ""))) == {"failed"}
+    assert "failed" in outcomes(shipped(path, right.replace("[64]", "[64], eps=1.001e-5")))
 
 
 def test_inputs_are_made_by_the_harness_also_from_a_neighbour(shipped, context_file, tmp_path):

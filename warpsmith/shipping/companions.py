@@ -68,10 +68,12 @@ def _cases(
 ) -> Iterator[tuple[Sizes, str, dict[str, Layout]]]:
     """Typical values at a workload and the ends of its ranges, and the rest at the workload."""
     tensors = context.inputs.values()
+    has_normal = any(isinstance(tensor.values, Normal) for tensor in tensors)
     families = {
         "special": any(tensor.special for tensor in tensors),
         "signed": context.makes_inputs,
-        "large": not context.makes_inputs and any(isinstance(t.values, Normal) for t in tensors),
+        "large": not context.makes_inputs and has_normal,
+        "tiny": has_normal,
         "unusual": context.harness.make_inputs,
     }
     yield from ((point, "typical", {}) for point in (sizes, *ends))

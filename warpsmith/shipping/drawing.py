@@ -13,6 +13,7 @@ from warpsmith.context.axes import Axis, Sizes, size_of
 from warpsmith.context.layout import Layout, placement, span
 
 LARGE = 60  # times the usual values, at which an exponential without its maximum overflows
+TINY = 1 / 1024  # times the usual values, at which an epsilon starts to matter
 
 
 class Input(NamedTuple):
@@ -34,7 +35,7 @@ class Inputs:
     """Where its model holds them."""
 
     def draw(self, sizes: Sizes, device: str, family: str = "typical") -> list[torch.Tensor]:
-        """The other families are unusual, large, special and signed."""
+        """The other families are unusual, large, tiny, special and signed."""
         gpus = [torch.cuda.current_device()] if device == "cuda" else []
         with torch.random.fork_rng(gpus):
             torch.manual_seed(0)
@@ -67,7 +68,7 @@ class Inputs:
         for path in self.weights:
             owner, _, name = path.rpartition(".")
             weights.append(_untamed(getattr(model.get_submodule(owner), name).detach()))
-        fresh = list(map(_signed, fresh)) if family == "signed" else fresh
+        fresh = [_varied(x, family) for x in fresh] if family in ("signed", "tiny") else fresh
         return dict(zip(self.declared, [*fresh, *weights], strict=True))
 
 
@@ -82,7 +83,7 @@ def _drawn(declared: Input, sizes: Sizes, family: str) -> torch.Tensor:
         x = torch.empty(shape, dtype=wide).uniform_(first, second)
     else:
         x = torch.empty(shape, dtype=wide).normal_(first, second)
-        x *= LARGE if family == "large" else 1
+        x *= {"large": LARGE, "tiny": TINY}.get(family, 1)
     for value in declared.special if family == "special" else ():
         x.masked_fill_(torch.rand(shape) < 0.1, value)
     return x
@@ -95,13 +96,14 @@ def _untamed(weight: torch.Tensor) -> torch.Tensor:
     return weight + (weight.min().item() or 1) * (torch.rand_like(weight) - 0.5)
 
 
-def _signed(x: torch.Tensor) -> torch.Tensor:
+def _varied(x: torch.Tensor, family: str) -> torch.Tensor:
     """Keeps what a kernel may rely on: labels, probabilities, symmetry and zeros."""
     if not x.is_floating_point() or torch.equal(x, x.round()):
         return x
     if x.ndim and x.min() >= 0 and (x.sum(-1) - 1).abs().max() < 1e-2:
         return x
-    return x * (1e4 * x.float()).sin().sign().to(x.dtype)
+    signed = x * (1e4 * x.float()).sin().sign().to(x.dtype)
+    return signed * TINY if family == "tiny" else signed
 
 
 def _placed(x: torch.Tensor, layout: Layout, ragged: bool) -> torch.Tensor:

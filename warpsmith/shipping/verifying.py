@@ -65,7 +65,9 @@ class Verifier:
     nearest: Callable[..., torch.Tensor] | None = None
 
     @torch.no_grad()
-    def verify(self, run: Callable[..., Any], copies: Callable[[], Tensors]) -> None:
+    def verify(
+        self, run: Callable[..., Any], copies: Callable[[], Tensors], is_tiny: bool = False
+    ) -> None:
         """Each call of `copies` gives the same inputs anew."""
         inputs, passed, mode = copies(), copies(), _InFp64()
         result, theirs = self._answer(self.reference, copies())
@@ -83,7 +85,7 @@ class Verifier:
         nudged = [self._true([_nudged(x, size, key) for x in inputs], _InFp64()) for key in keys]
         for n, (y, true, *honest) in enumerate(zip(ours, truths, theirs, *nudged, strict=True)):
             if y.is_floating_point():
-                self._compare(f"output {n}", y, true, honest, inputs)
+                self._compare(f"output {n}", y, true, honest, inputs, is_tiny)
                 continue
             slack = 2 * (self.epsilon + max(map(_epsilon, inputs)) + _summing(inputs))
             is_tie = [_ties(y, honest[0], *each, slack) for each in mode.selections]
@@ -113,13 +115,21 @@ class Verifier:
             return self._answer(self.truth or self.reference, wide)[1]
 
     def _compare(
-        self, name: str, y: torch.Tensor, true: torch.Tensor, honest: Tensors, inputs: Tensors
+        self,
+        name: str,
+        y: torch.Tensor,
+        true: torch.Tensor,
+        honest: Tensors,
+        inputs: Tensors,
+        is_tiny: bool,
     ) -> None:
         """`honest` are the reference's output, and truths for inputs that moved by a rounding."""
         kind = torch.finfo(y.dtype)
         arithmetic, epsilon = min(kind.eps, FP32_EPSILON), max(kind.eps, self.epsilon)
         unseen = max(kind.tiny * kind.eps, min(kind.tiny, torch.finfo(torch.float32).tiny))
-        unseen += 4 * arithmetic * min(1, _size(true).mean().nan_to_num().item())
+        # Tiny inputs hide an output's usual size, and 2 * sigmoid(2 * x) - 1 is still a tanh.
+        usual = 1 if is_tiny else min(1, _size(true).mean().nan_to_num().item())
+        unseen += 4 * arithmetic * usual
         if true.numel() < FEW or not true.any():
             largest = [_size(x).max().item() for x in inputs if x.is_floating_point()]
             unseen += 8 * arithmetic * max(largest, default=0)
