@@ -67,7 +67,7 @@ def test_signed_inputs_are_tried_only_inside_the_domain(problem):
 
 def test_a_triangular_input_stays_triangular(problem):
     exam = exam_of(problem("x @ x", "[torch.rand(64, 64).triu()]"))
-    assert [case.inputs[0].tril(-1).any() for case in exam.probes()] == [False] * 9
+    assert [case.inputs[0].tril(-1).any() for case in exam.probes()] == [False] * 10
     assert exam.workloads[0].variations == ("scaled",)
 
 
@@ -116,3 +116,13 @@ def test_a_problem_that_needs_a_package_says_so(tmp_path):
     (path := tmp_path / "problem.py").write_text("import absent\nclass Model: pass\n")
     with pytest.raises(BrokenContext, match=r"line 1: .*'absent'\. Install that package"):
         read_target(path)
+
+
+@pytest.mark.parametrize("name", ["context", "_model", "_reference"])
+def test_a_problem_may_give_its_variables_any_name(tmp_path, name):
+    (path := tmp_path / "named.py").write_text(
+        f"import torch\n{name} = 4\n"
+        f"class Model(torch.nn.Module):\n    def forward(self, x): return x * {name}\n"
+        "def get_inputs(): return [torch.rand(2)]\ndef get_init_inputs(): return []\n"
+    )
+    assert read_target(path).load().reference(torch.ones(2)).tolist() == [4, 4]

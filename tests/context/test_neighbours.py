@@ -26,6 +26,12 @@ LAYOUTS = {
         "op": "import aid\ndef f(x): return aid.twice(x) + aid.K",
         "aid": "K = 3\ndef twice(x): return 2 * x",
     },
+    "state that is edited through an alias, a call and a loop": {
+        "op": "import a\nc = a.C\nc[0] = 2\nd = a.put(3)\nfor t in a.T:\n  t[0] = 5\n"
+        "from a import f",
+        "a": "C, D, T = [1], [1], [[1]]\ndef put(v):\n  D[0] = v\n  return D\n"
+        "def f(x): return x * C[0] * D[0] * T[0][0]",
+    },
     "the reference itself": {
         "op": "from aid import shifted as f",
         "aid": "import torch\ndef shifted(x): return torch.roll(x, 1)",

@@ -11,12 +11,19 @@ import torch
 
 from warpsmith.context.module import load_module
 from warpsmith.context.problem import held_tensors
+from warpsmith.context.renaming import vacated
 from warpsmith.context.source import ContextSource, Problem, context_from
 from warpsmith.context.tensor import dtype_name
 from warpsmith.context.text import failing_line, summary
 from warpsmith.context.variant import Variant
 from warpsmith.errors import BadInput, BrokenContext
 from warpsmith.template import render
+
+# What the template defines after the problem.
+_GENERATED = (
+    *("context", "_torch", "_make", "_model", "_reference", "_PATHS", "_PLACES"),
+    *("_path", "_owner", "_key", "_Integers", "_Tensor", "_ProblemContext"),
+)
 
 
 def read_problem(path: Path, text: str, variant: Variant) -> ContextSource:
@@ -51,7 +58,7 @@ def read_problem(path: Path, text: str, variant: Variant) -> ContextSource:
     suffix = dtype_name(dtype) if dtype else None
     translated = render(
         "context/kernelbench.py.jinja",
-        text=text,
+        text=vacated(text, _GENERATED)[0],
         name="_".join(filter(None, (re.sub(r"\W", "_", path.stem)[:88], suffix))),
         on_meta=on_meta,
         arguments=arguments,

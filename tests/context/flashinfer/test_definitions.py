@@ -7,6 +7,7 @@ import torch
 
 from warpsmith import Workload
 from warpsmith.agent.bench import read_folder
+from warpsmith.context.module import load_module
 from warpsmith.context.source import ContextSource
 from warpsmith.context.variant import Variant
 from warpsmith.errors import BadInput, InvalidTask
@@ -187,6 +188,16 @@ def test_a_random_reference_is_refused_as_such(scaled, cases):
         ({"workload": {"axes": {"rows": 4, "width": 8}}}, "width is 8 here, but 32"),
         ({"workload": {"axes": {"rows": "many"}}}, 'line 1: axes.rows is "many"'),
         ({"workload": {"inputs": {"x": {"type": "custom"}}}}, "no .custom_inputs_entrypoint"),
+        ({"workload": {"inputs": {}}}, "line 1: inputs.scale is missing, .*made up"),
+        (
+            {"workload": {"tolerence": {}}},
+            'line 1: "tolerence" would be ignored. Write "tolerance"',
+        ),
+        ({"constraint": ["rows > 4"]}, '"constraint" would be ignored. Write "constraints"'),
+        (
+            {"inputs": {"x": X, "scale": SCALE, "bias": BIAS | {"dtype": "int64"}}},
+            "line 1: inputs.bias is missing, .*Record these indices",
+        ),
         ({"scales": ["0.5"]}, "inputs.scale.value: '0.5' is no finite number"),
         ({"axes": AXES | {"width": {"type": "const"}}}, 'axes.width: .*needs "value"'),
         ({"outputs": {"y": X | {"dtype": "flaot32"}}}, "outputs.y.dtype: .*float32"),
@@ -233,3 +244,36 @@ def test_a_bench_takes_the_definitions_in_a_folder_and_not_their_solutions(
     assert [each.name for each in found] == ["traced", "sol"]
     assert list(refused) == ["definitions/norm/bare.json"]
     assert [each.name for each in read_folder(tmp_path, "s*", Variant())[0]] == ["sol"]
+
+
+def test_a_misspelt_key_does_not_discard_a_lines_inputs(scaled):
+    path = scaled(sol=True, workload={"uuid": "1", "tolerance": {"max_atol": 1}})
+    assert read_target(path).name == "scaled"
+    file = path.with_name("workload.jsonl")
+    file.write_text(file.read_text().replace('"inputs"', '"input"'))
+    with pytest.raises(BadInput, match=r'line 1: "input" would be ignored\. Write "inputs"'):
+        read_target(path)
+
+
+@pytest.mark.parametrize("name", ["context", "_run", "_reference", "_as_declared", "_torch"])
+def test_a_reference_may_give_its_variables_any_name(scaled, name):
+    for start, use in ((f"{name} = 4", name), (f"def {name}(): return 4", f"{name}()")):
+        source = read_target(scaled(reference=f"{start}\n" + running(f"return x * scale + {use}")))
+        for function in (source.load().reference, load_module(source.reference, "r.py")._reference):
+            assert function(torch.full((1, 32), 2.0), torch.ones(32)).unique().tolist() == [5]
+
+
+@pytest.mark.parametrize("drawn", ["torch.rand(()).item()", "torch.rand((), device=device)"])
+def test_a_custom_scalar_that_is_random_is_an_input(scaled, drawn):
+    custom = f"def _make_inputs(axes, device):\n    return {{'scale': 2 + {drawn}}}\n"
+    changes = {
+        "reference": running("return x * scale + bias") + custom,
+        "custom_inputs_entrypoint": "_make_inputs",
+    }
+    path = scaled(workload={"inputs": {"scale": {"type": "custom"}}}, **changes)
+    context = read_target(path).load()
+    scales = {context.harness.make_inputs({"rows": 4}, True)["scale"].item() for _ in range(3)}
+    assert list(context.inputs) == ["x", "scale", "bias"]
+    assert len(scales) > 1 and all(2 <= scale <= 3 for scale in scales)
+    with pytest.raises(BadInput, match=r'inputs\.x is missing.*"custom"'):
+        read_target(scaled(workload={"inputs": {}}, **changes))

@@ -12,6 +12,7 @@ from warpsmith.evaluators.evaluator import Evaluator
 from warpsmith.evaluators.machine import describe_device
 from warpsmith.kernels.candidate import Candidate
 from warpsmith.kernels.catalog import read_candidate, read_target
+from warpsmith.shipping.recognition import only_falls_back, without_recovery
 from warpsmith.shipping.solution import render_solution
 from warpsmith.storage.records import Release, Route
 
@@ -130,3 +131,23 @@ def test_an_exported_solution_is_a_candidate_again(scaled, tmp_path, sol):
 def test_only_a_definitions_release_is_a_solution(context_file):
     with pytest.raises(CannotExport, match="did not come from a FlashInfer Trace"):
         render_solution(released(read_target(context_file()), "run = None"))
+
+
+def test_a_check_sees_the_export_inside_a_solution(scaled, tmp_path):
+    context, path = read_target(scaled(name="größe")), tmp_path / "exported.json"
+    path.write_text(render_solution(released(context, "def run(x, bias):\n    return 1 / 0\n")))
+    candidate, workloads = read_candidate(path, context), context.load().workloads
+    with pytest.raises(ZeroDivisionError):
+        load_module(without_recovery(candidate).source, "candidate.py").run(X, BIAS)
+    assert only_falls_back(candidate, "Z80", workloads)
+    assert not only_falls_back(candidate, describe_device("cpu").kind, workloads)
+
+
+@pytest.mark.parametrize("helper", ["_entry", "_as_declared", "_torch"])
+def test_a_solution_may_give_its_helpers_any_name(scaled, solution, tmp_path, helper):
+    text = RETURNING.replace("run", helper) + RETURNING.replace(
+        "x * scale", f"{helper}(x, scale, 0)"
+    )
+    (path := tmp_path / "kernel.py").write_text(text)
+    for each in (path, solution({"main.py": text}, destination_passing_style=False)):
+        assert run_of(each, read_target(scaled()))(X, BIAS).unique().tolist() == [3]

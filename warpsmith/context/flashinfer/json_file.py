@@ -3,17 +3,33 @@
 import json
 import unicodedata
 from collections import Counter
+from difflib import get_close_matches
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, ValidationError, model_validator
 
 from warpsmith.errors import UnreadableFile
 
 MAX_BYTES = 4 << 20  # some thousands of workloads
+NEAR = 0.8  # "input" is that like "inputs", and none of the formats' other keys is
 
 Model = TypeVar("Model", bound=BaseModel)
+
+
+class Record(BaseModel, frozen=True):
+    """The formats have keys that mean nothing here, so only a near miss is refused."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _has_no_misspelt_key(cls, value: Any) -> Any:
+        if isinstance(value, dict):
+            absent = [name for name in cls.model_fields if name not in value]
+            for key in (key for key in value if key not in cls.model_fields):
+                for meant in get_close_matches(key.lower(), absent, 1, NEAR):
+                    raise ValueError(f'"{key}" would be ignored. Write "{meant}", or remove it.')
+        return value
 
 
 def composed(name: str) -> str:
@@ -58,7 +74,8 @@ def validated(model: type[Model], value: Any, place: object) -> Model:
         if first["type"] == "missing":
             raise UnreadableFile(f"{place}: {field} is missing. Add it.") from None
         if first["type"] == "value_error":  # one of our own, which has its cure
-            raise UnreadableFile(f"{place}: {field}: {first['ctx']['error']}") from None
+            where = f"{place}: {field}" if field else place
+            raise UnreadableFile(f"{where}: {first['ctx']['error']}") from None
         given = json.dumps(first["input"], ensure_ascii=False)
         raise UnreadableFile(f"{place}: {field} is {given[:60]}. {first['msg']}.") from None
 

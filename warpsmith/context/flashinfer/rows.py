@@ -6,12 +6,12 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, BeforeValidator, NonNegativeFloat, NonNegativeInt
+from pydantic import BeforeValidator, NonNegativeFloat, NonNegativeInt
 
 from warpsmith.context.axes import Sizes
 from warpsmith.context.context import label
 from warpsmith.context.definition import Number
-from warpsmith.context.flashinfer.json_file import composed, read_json_lines, validated
+from warpsmith.context.flashinfer.json_file import Record, composed, read_json_lines, validated
 from warpsmith.context.flashinfer.specification import Specification
 from warpsmith.errors import BrokenContext, UnreadableFile, suggestion
 
@@ -24,18 +24,20 @@ def _number(value: object) -> object:
     return value
 
 
-class Source(BaseModel, frozen=True):
+class Source(Record, frozen=True):
     type: Literal["random", "scalar", "safetensors", "custom"]
     value: Annotated[Number | None, BeforeValidator(_number)] = None
     path: str = ""
     tensor_key: str = ""
 
 
-class Tolerance(BaseModel, frozen=True):
+class Tolerance(Record, frozen=True):
     max_rtol: NonNegativeFloat | None = None
+    max_atol: Any = None
+    """It is not used, and is no misspelling of max_rtol."""
 
 
-class Workload(BaseModel, frozen=True):
+class Workload(Record, frozen=True):
     axes: dict[str, NonNegativeInt]
     inputs: dict[str, Source] = {}
     tolerance: Tolerance | None = None
@@ -94,6 +96,12 @@ def read_rows(path: Path, specification: Specification) -> list[Row]:
             if fault := _fault_in(source, name, specification):
                 raise UnreadableFile(f"{place}: inputs.{name}: {fault}")
         sizes = _all_sizes(workload.axes, specification, place)
+        for name in (name for name in specification.inputs if name not in workload.inputs):
+            if cure := _cure_for_omitting(name, workload, specification):
+                raise UnreadableFile(
+                    f"{place}: inputs.{name} is missing, and its values would be made up. {cure}, "
+                    'or write {"type": "random"} if any values will do.'
+                )
         sources = dict.fromkeys(specification.inputs, Source(type="random")) | workload.inputs
         rows.append(Row(place, sizes, sources, workload.tolerance))
     return rows
@@ -165,6 +173,17 @@ def _all_sizes(given: Sizes, specification: Specification, place: str) -> Sizes:
                 "Leave it out."
             )
     return sizes
+
+
+def _cure_for_omitting(name: str, workload: Workload, specification: Specification) -> str | None:
+    """Both formats draw an omitted input at random, which only suits a tensor of plain data."""
+    operand = specification.inputs[name]
+    is_special = operand.shape is None or operand.may_index
+    if specification.custom_inputs_entrypoint and (is_special or not workload.inputs):
+        return 'Write {"type": "custom"}'
+    if operand.shape is None:
+        return 'Write {"type": "scalar", "value": NUMBER}'
+    return "Record these indices in a safetensors file" if operand.may_index else None
 
 
 def _fault_in(source: Source, name: str, specification: Specification) -> str | None:

@@ -5,25 +5,25 @@ import hashlib
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
-from pydantic import BaseModel
-
 from warpsmith.context.definition import Definition
-from warpsmith.context.flashinfer.json_file import composed, read_json, validated
+from warpsmith.context.flashinfer.json_file import Record, composed, read_json, validated
+from warpsmith.context.renaming import vacated
 from warpsmith.context.text import read_python
 from warpsmith.errors import BadInput, UnreadableFile
 from warpsmith.template import render
 
 _LANGUAGES = ("python", "pytorch", "triton")
 _RESERVED = {"run", "build", "CONFIGS"}  # what these mean in a candidate, they do not there
+_GENERATED = ("_torch", "_entry", "_as_declared")  # what the template defines after inlined text
 
 
-class File(BaseModel, frozen=True):
+class File(Record, frozen=True):
     path: str
     content: str | None = None
     """SOL-ExecBench then reads the file beside the solution."""
 
 
-class Build(BaseModel, frozen=True):
+class Build(Record, frozen=True):
     language: str | None = None
     languages: tuple[str, ...] = ()
     """SOL-ExecBench has this in place of `language`."""
@@ -31,7 +31,7 @@ class Build(BaseModel, frozen=True):
     destination_passing_style: bool = True
 
 
-class Solution(BaseModel, frozen=True):
+class Solution(Record, frozen=True):
     definition: str
     spec: Build
     sources: tuple[File, ...]
@@ -70,10 +70,11 @@ def candidate_source(solution: Solution, path: Path, definition: Definition) -> 
             "Write FILE.py::FUNCTION, with one of the files in sources."
         )
     text = modules[_module_name(entry)][1]
+    is_inlined = len(modules) == 1 and _leaves_room(text) and not vacated(text, _GENERATED)[1]
     return render(
         "context/flashinfer/solution.py.jinja",
         definition=definition,
-        inlined=text if len(modules) == 1 and _leaves_room(text) else None,
+        inlined=text if is_inlined else None,
         modules=modules,
         package="_solution_" + hashlib.sha256(repr(modules).encode()).hexdigest()[:16],
         entry=_module_name(entry),
@@ -105,7 +106,7 @@ def adapted_source(text: str, definition: Definition) -> str:
     return render(
         "context/flashinfer/solution.py.jinja",
         definition=definition,
-        inlined=text,
+        inlined=vacated(text, _GENERATED)[0],
         function="run",
         passes_outputs=passes_outputs,
         is_sol=definition.format == "SOL-ExecBench",

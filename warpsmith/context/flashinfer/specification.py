@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 import torch
-from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, PositiveInt, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, PositiveInt, model_validator
 
 from warpsmith.context.axes import Sizes
-from warpsmith.context.flashinfer.json_file import composed, read_json, validated
+from warpsmith.context.flashinfer.json_file import Record, composed, read_json, validated
 from warpsmith.context.tensor import dtype_named
 from warpsmith.errors import BrokenContext, suggestion
 
@@ -26,7 +26,7 @@ def _dtype(text: object) -> torch.dtype:
         raise ValueError(str(error)) from None
 
 
-class Axis(BaseModel, frozen=True):
+class Axis(Record, frozen=True):
     type: Literal["const", "var", "expr"]
     value: PositiveInt | None = None
     expression: str | None = None
@@ -41,17 +41,23 @@ class Axis(BaseModel, frozen=True):
         return self
 
 
-class Operand(BaseModel, frozen=True, arbitrary_types_allowed=True, coerce_numbers_to_str=True):
+class Operand(Record, frozen=True, arbitrary_types_allowed=True, coerce_numbers_to_str=True):
     shape: tuple[Annotated[str, AfterValidator(composed)], ...] | None
     """A scalar has none."""
     dtype: Annotated[torch.dtype, BeforeValidator(_dtype)]
     description: str | None = None
 
+    @property
+    def may_index(self) -> bool:
+        """Bytes and booleans are data."""
+        dtype = self.dtype
+        return self.shape is not None and not dtype.is_floating_point and dtype.itemsize > 1
+
     def shape_at(self, sizes: Sizes) -> tuple[int, ...]:
         return tuple(int(axis) if axis.isdecimal() else sizes[axis] for axis in self.shape or ())
 
 
-class Specification(BaseModel, frozen=True):
+class Specification(Record, frozen=True):
     name: str = Field(min_length=1)
     op_type: str | None = None
     description: str | None = None

@@ -2,7 +2,7 @@
 
 import base64
 import zlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import torch
 
@@ -20,8 +20,13 @@ def supply_source(
     definition: Definition,
     rows: Sequence[Row],
     recorded: Sequence[Recorded],
+    renamed: Mapping[str, str],
 ) -> str:
-    """It defines `_make_inputs`, or is empty where the judge's own draws will do."""
+    """It defines `_make_inputs`, or is empty where the judge's own draws will do.
+
+    `renamed` has the reference's variables that go by other names in the context file.
+    """
+    entry = specification.custom_inputs_entrypoint or ""
     tensors = {name for name, x in specification.inputs.items() if x.shape is not None}
     unknown = tensors | {x for x in definition.varying for row in rows if x not in row.scalars}
     constraints = [
@@ -46,7 +51,8 @@ def supply_source(
             name: (structure.expression, specification.axes_of(name))
             for name, structure in structures.items()
         },
-        custom=specification.custom_inputs_entrypoint if has_custom else None,
+        entry=entry,
+        custom=renamed.get(entry, entry) if has_custom else None,
         has_recorded=any(recorded),
         rows=[
             {

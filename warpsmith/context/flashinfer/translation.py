@@ -3,6 +3,7 @@
 import hashlib
 import re
 import sys
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout, suppress
 from dataclasses import replace
@@ -12,17 +13,18 @@ from pathlib import Path
 import torch
 
 from warpsmith.context.context import Workload
-from warpsmith.context.definition import Definition, Format
+from warpsmith.context.definition import Definition, Format, Number
 from warpsmith.context.flashinfer import distributions
 from warpsmith.context.flashinfer.json_file import composed
 from warpsmith.context.flashinfer.recorded import Recorded, read_recorded
 from warpsmith.context.flashinfer.rows import Row, Source
 from warpsmith.context.flashinfer.signature import reference_order, signature_of
-from warpsmith.context.flashinfer.specification import Operand, Specification, names_in
+from warpsmith.context.flashinfer.specification import Specification, names_in
 from warpsmith.context.flashinfer.supply import supply_source
 from warpsmith.context.flashinfer.trial import try_reference
 from warpsmith.context.module import load_module
 from warpsmith.context.reference import reference_source
+from warpsmith.context.renaming import vacated
 from warpsmith.context.seeding import seeded_on
 from warpsmith.context.source import ContextSource, context_from, normalized
 from warpsmith.context.tensor import Integers, Tensor
@@ -33,6 +35,13 @@ from warpsmith.template import render
 
 LEAST_STATED = 4  # epsilons of an output; a reference's own roundings could miss a lower one
 MOST_TOLERANCE = 0.25
+# Two draws show a random real number. A random flag takes more, made while they are quick.
+MOST_DRAWS, DRAWING_SECONDS = 24, 0.2
+# What the templates define after the reference.
+_GENERATED = (
+    *("context", "_torch", "_warpsmith", "_run", "_reference", "_as_declared"),
+    *("_rows", "_make_inputs", "_is_noise", "_unpacked", "_custom_inputs"),
+)
 
 
 class Translation:
@@ -65,10 +74,11 @@ class Translation:
                 specification.check_constraints(row.sizes, row.scalars | tensors)
             except ValueError as error:
                 raise BrokenContext(f"{row.place}: {error}. Correct the workload.") from None
+        reference, renamed = vacated(specification.reference, _GENERATED)
         text = partial(
             render,
             "context/flashinfer/context.py.jinja",
-            reference=specification.reference,
+            reference=reference,
             definition=definition,
             arguments=reference_order(specification, self._names["run"]),
             name=re.sub(r"\W", "_", composed(specification.name))[:84],
@@ -80,7 +90,7 @@ class Translation:
             fixed=specification.shown if self._is_fixed(rows) else [],
             tolerance=self._tolerance(listed),
             hints=self._hints(definition, rows),
-            make_inputs=supply_source(specification, definition, rows, recorded),
+            make_inputs=supply_source(specification, definition, rows, recorded, renamed),
         )
         variant = Variant(batch_invariant=batch_invariant)
         source = context_from(text(mutates=()), self._path, variant=variant)
@@ -104,10 +114,19 @@ class Translation:
         if not (names := [name for name in row.names("custom") if inputs[name].shape is None]):
             return row
 
-        def sources(device: torch.device) -> dict[str, Source]:
-            with seeded_on(device, 0):
+        def drawn(device: torch.device, seed: int) -> dict[str, Number]:
+            with seeded_on(device, seed):
                 made = self._names[entry]({**row.sizes, **row.scalars}, device)
-            return {name: Source(type="custom", value=made[name]) for name in names}
+            return {n: made[n].item() if torch.is_tensor(made[n]) else made[n] for n in names}
+
+        def sources(device: torch.device) -> dict[str, Source]:
+            """Of the scalars that every draw gives alike. The others stay inputs."""
+            fixed, deadline = drawn(device, 0), time.monotonic() + DRAWING_SECONDS
+            for seed in range(1, MOST_DRAWS):
+                fixed = {n: x for n, x in drawn(device, seed).items() if fixed.get(n) == x}
+                if not fixed or time.monotonic() > deadline:
+                    break
+            return {name: Source(type="custom", value=x) for name, x in fixed.items()}
 
         with self._blaming_the_reference():
             with suppress(RuntimeError):  # without memory, unless making them needs real values
@@ -116,7 +135,7 @@ class Translation:
 
     def _tensor(self, name: str, rows: Sequence[Row], recorded: Sequence[Recorded]) -> Tensor:
         operand = self._specification.inputs[name]
-        if _may_index(operand) and not rows[0].sources:
+        if operand.may_index and not rows[0].sources:
             raise BrokenContext(
                 f"{self._path}: inputs.{name}: these integers may be indices, which cannot be "
                 f"made up. Write {self._workloads}, with a safetensors file for them."
@@ -141,7 +160,7 @@ class Translation:
         tied = {axis for names in tying for name in names for axis in tensors.get(name, [name])}
         return (
             any(row.names("safetensors") for row in rows)
-            or any(map(_may_index, specification.inputs.values()))
+            or any(operand.may_index for operand in specification.inputs.values())
             or set(specification.shown) != variables
             or not tied.isdisjoint(variables)
             or not axes <= variables | specification.constants.keys()
@@ -195,9 +214,3 @@ class Translation:
                 f"{failing_line(error, self._filename)}: {summary(error)}. "
                 + ("Install that package." if is_missing else "Fix that line.")
             ) from error
-
-
-def _may_index(operand: Operand) -> bool:
-    """Bytes and booleans are data."""
-    dtype = operand.dtype
-    return operand.shape is not None and not dtype.is_floating_point and dtype.itemsize > 1
