@@ -3,15 +3,13 @@
 import os
 import signal
 import sys
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
-from importlib.util import find_spec
+from contextlib import closing
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from warpsmith.errors import BadInput, WarpsmithError
+from warpsmith.errors import BadInput
 from warpsmith.terminal.options import (
     BatchInvariant,
     BenchNumber,
@@ -20,6 +18,7 @@ from warpsmith.terminal.options import (
     FallbackModel,
     Json,
     MinSpeedup,
+    RandomWeights,
     Target,
     TimeLimit,
     Timeout,
@@ -27,8 +26,8 @@ from warpsmith.terminal.options import (
     given,
     with_plan_options,
 )
-
-INTERRUPTED = 130
+from warpsmith.terminal.reporting import exit_with, reported, require_extra
+from warpsmith.terminal.serve import serve
 
 app = typer.Typer(
     help="Finds, verifies and ships faster kernels for PyTorch ops.",
@@ -60,32 +59,6 @@ def _prepare(
             signal.signal(ending, signal.default_int_handler)
 
 
-@contextmanager
-def _reported(as_json: bool, with_verdict: bool = False) -> Iterator[None]:
-    """Turns an error into its message and exit status."""
-    try:
-        yield
-    except KeyboardInterrupt:
-        typer.echo("Interrupted.", err=True)
-        raise typer.Exit(INTERRUPTED) from None
-    except WarpsmithError as error:
-        if as_json:
-            from warpsmith.terminal.console import print_json
-
-            verdict = "invalid_task" if isinstance(error, BadInput) else "infra_error"
-            fields = {"verdict": verdict, "reason": str(error), "speedup": None}
-            print_json({"error": str(error), **(fields if with_verdict else {})})
-        typer.echo(f"Error: {error}", err=True)
-        raise typer.Exit(error.exit_status) from None
-
-
-def _exit_with(error: BaseException | None) -> None:
-    """For what cut a run short, once its results are printed."""
-    with _reported(as_json=False):
-        if error:
-            raise error
-
-
 @app.command()
 @with_plan_options
 def optimize(
@@ -99,13 +72,16 @@ def optimize(
     own: Annotated[
         Path | None, typer.Option("--from", help="Your own kernel: the one to start from and beat.")
     ] = None,
+    for_serving: Annotated[
+        bool, typer.Option("--for-serving", help="The ops of the model's endpoint, at its traffic.")
+    ] = False,
     timeout: Timeout = 120,
     time_limit: TimeLimit = None,
     as_json: Json = False,
     **options: Any,
 ) -> None:
     """Search for faster kernels, and release the winners."""
-    with _reported(as_json):
+    with reported(as_json):
         from warpsmith.agent.optimize import Optimizer
         from warpsmith.agent.target import captured, is_whole_model
         from warpsmith.context.variant import Variant
@@ -116,7 +92,7 @@ def optimize(
         from warpsmith.terminal.progress import live_progress
 
         context = None
-        if not is_whole_model(target):
+        if not (for_serving or is_whole_model(target)):
             context = read_target(target, Variant.parse(dtype, workloads, batch_invariant))
         elif workloads or batch_invariant or own:
             raise BadInput(
@@ -128,13 +104,21 @@ def optimize(
             with live_progress() as progress:
                 optimizer = Optimizer(database, progress, time_limit)
                 if context:
-                    outcome = optimizer.optimize(context, device, timeout, plan)
+                    outcome = optimizer.optimize([context], device, timeout, plan)
+                elif for_serving:
+                    require_extra("models", "transformers")
+                    from warpsmith.serving.settings import Settings
+                    from warpsmith.serving.targets import as_last_served, endpoint_contexts
+
+                    asked = Settings(model=target, device=device, dtype=dtype)
+                    contexts = endpoint_contexts(database, as_last_served(database, asked))
+                    outcome = optimizer.optimize(contexts, device, timeout, plan)
                 else:
                     plan.check()
                     model = captured(target, dtype, device, progress)
                     outcome = optimizer.model(model, device, timeout, plan)
             print_outcome(database, outcome.runs, outcome, as_json)
-    _exit_with(outcome.error)
+    exit_with(outcome.error)
 
 
 @app.command()
@@ -142,7 +126,7 @@ def init(
     file: Annotated[Path, typer.Argument(help="The file to write.")] = Path("my_op.py"),
 ) -> None:
     """Write a short context file to edit."""
-    with _reported(as_json=False):
+    with reported(as_json=False):
         from warpsmith.terminal.starter import write_starter
 
         write_starter(file)
@@ -168,13 +152,11 @@ def capture(
     prompts: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Real prompts, one on each line.")
     ] = None,
-    random_weights: Annotated[
-        bool, typer.Option("--random-weights", help="Load only the model's configuration.")
-    ] = False,
+    random_weights: RandomWeights = False,
     as_json: Json = False,
 ) -> None:
     """Find where a model's time goes, and write a context file for each part."""
-    with _reported(as_json):
+    with reported(as_json):
         from warpsmith.terminal.capture import print_capture
         from warpsmith.terminal.progress import live_progress
         from warpsmith.tracing.model.capture import capture_model, prefix_of
@@ -201,7 +183,7 @@ def bench(
     **options: Any,
 ) -> None:
     """Optimize every problem in a folder, and report on them as a set."""
-    with _reported(as_json):
+    with reported(as_json):
         from warpsmith.agent.bench import read_folder
         from warpsmith.agent.optimize import Optimizer
         from warpsmith.context.variant import Variant
@@ -216,7 +198,7 @@ def bench(
                 optimizer = Optimizer(database, progress, time_limit)
                 outcome = optimizer.bench(folder, *problems, device, timeout, plan)
             print_outcome(database, outcome.runs, outcome, as_json)
-    _exit_with(outcome.error)
+    exit_with(outcome.error)
 
 
 @app.command()
@@ -235,7 +217,7 @@ def resume(
     **options: Any,
 ) -> None:
     """Go on with a run or a bench: after a kill, with a batch's results, or with more budget."""
-    with _reported(as_json):
+    with reported(as_json):
         from warpsmith.agent.optimize import Optimizer
         from warpsmith.agent.resume import chosen_runs, to_go_on, whole_model
         from warpsmith.storage.database import Database
@@ -251,7 +233,7 @@ def resume(
                 else:
                     outcome = optimizer.resume(to_go_on(chosen, given(options), progress.note))
             print_outcome(database, chosen, outcome, as_json)
-    _exit_with(outcome.error)
+    exit_with(outcome.error)
 
 
 @app.command()
@@ -262,7 +244,7 @@ def answer(
     parallel: Annotated[int, typer.Option(min=1, max=256, help="Requests at a time.")] = 8,
 ) -> None:
     """Answer a batch's requests through the chat API, on any machine that reaches it."""
-    with _reported(as_json=False):
+    with reported(as_json=False):
         from warpsmith.agent.provider.answering import answer
         from warpsmith.terminal.console import counted, out
         from warpsmith.terminal.progress import live_progress
@@ -282,7 +264,7 @@ def brief(
     as_json: Json = False,
 ) -> None:
     """Measure the baseline, and print what a model would be told."""
-    with _reported(as_json):
+    with reported(as_json):
         from warpsmith.agent.desk import brief_for
         from warpsmith.context.variant import Variant
         from warpsmith.kernels.catalog import read_target
@@ -308,9 +290,8 @@ def mcp(
     timeout: Timeout = 120,
 ) -> None:
     """Let your own coding agent get briefs and submit kernels, over MCP on stdio."""
-    with _reported(as_json=False):
-        if not find_spec("mcp"):
-            raise BadInput("This needs the mcp package. Install warpsmith's extra: warpsmith[mcp].")
+    with reported(as_json=False):
+        require_extra("mcp", "mcp")
         from warpsmith.agent.mcp_server import Tools
         from warpsmith.context.variant import Variant
 
@@ -330,7 +311,7 @@ def check(
     as_json: Json = False,
 ) -> None:
     """Judge one kernel, and time it against PyTorch."""
-    with _reported(as_json, with_verdict=True):
+    with reported(as_json, with_verdict=True):
         from warpsmith.agent.check import check, guard
         from warpsmith.context.variant import Variant
         from warpsmith.kernels.catalog import read_candidate, read_target
@@ -368,7 +349,7 @@ def export(
     as_json: Json = False,
 ) -> None:
     """Write each release as a file that does not need warpsmith."""
-    with _reported(as_json):
+    with reported(as_json):
         from warpsmith.shipping.files import Kind, export
         from warpsmith.storage.database import Database
         from warpsmith.terminal.listings import list_exports
@@ -385,10 +366,13 @@ def export(
             list_exports(export(database, folder, targets or (), extras), as_json)
 
 
+app.command()(serve)
+
+
 @app.command()
 def ops(as_json: Json = False) -> None:
     """List the built-in ops."""
-    with _reported(as_json):
+    with reported(as_json):
         from warpsmith.terminal.listings import list_ops
 
         list_ops(as_json)
@@ -397,7 +381,7 @@ def ops(as_json: Json = False) -> None:
 @app.command()
 def winners(as_json: Json = False) -> None:
     """List the winners of the current releases."""
-    with _reported(as_json):
+    with reported(as_json):
         from warpsmith.storage.database import Database
         from warpsmith.storage.queries import current_releases
         from warpsmith.terminal.listings import list_winners
@@ -412,7 +396,7 @@ def runs(
     as_json: Json = False,
 ) -> None:
     """List the last runs."""
-    with _reported(as_json):
+    with reported(as_json):
         from warpsmith.storage.database import Database
         from warpsmith.storage.queries import recent_runs
         from warpsmith.terminal.listings import list_runs
@@ -432,7 +416,7 @@ def show(
     as_json: Json = False,
 ) -> None:
     """Show a run with every verdict, the source of one candidate, or a bench's report."""
-    with _reported(as_json):
+    with reported(as_json):
         from warpsmith.storage.database import Database
         from warpsmith.storage.mail import exchanges_of
         from warpsmith.storage.queries import attempts_of, find_run
@@ -453,7 +437,7 @@ def show(
 @app.command()
 def doctor(as_json: Json = False) -> None:
     """Check the devices, compilers, sandbox, database and model."""
-    with _reported(as_json):
+    with reported(as_json):
         from warpsmith.terminal.console import print_json
         from warpsmith.terminal.doctor import examine_machine, print_findings
 

@@ -46,6 +46,10 @@ class CannotTrace(BadInput):
     pass
 
 
+class Unsupported(BadInput):
+    pass
+
+
 class CannotExport(BadInput):
     pass
 
@@ -69,6 +73,14 @@ class Disturbed(InfraError):
 
 
 class ProviderFailed(InfraError):
+    pass
+
+
+class EngineFailed(InfraError):
+    pass
+
+
+class Overloaded(InfraError):
     pass
 
 

@@ -42,13 +42,21 @@ class Optimizer:
     """After it, the runs are left for `resume`."""
 
     def optimize(
-        self, context: ContextSource, device: DeviceType | None, timeout: float, plan: Plan
+        self,
+        contexts: Sequence[ContextSource],
+        device: DeviceType | None,
+        timeout: float,
+        plan: Plan,
     ) -> Outcome:
-        def start(found: Device) -> list[Run]:
-            task = Task.of(context, found.type, timeout)
-            return [find_run(self.database, add_run(self.database, "optimize", task, found, plan))]
+        """One run for each, with a budget of its own."""
 
-        refuse_oversized(context, device)
+        def start(found: Device) -> list[Run]:
+            tasks = [Task.of(context, found.type, timeout) for context in contexts]
+            numbers = [add_run(self.database, "optimize", task, found, plan) for task in tasks]
+            return [find_run(self.database, number) for number in numbers]
+
+        for context in contexts:
+            refuse_oversized(context, device)
         return self._carry_on(device, [plan], start)
 
     def bench(

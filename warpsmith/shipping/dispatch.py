@@ -124,7 +124,7 @@ class Dispatcher:
     def _load(self, rule: Rule) -> Callable[..., Any]:
         kernel: Callable[..., Any]
         if rule.kernel == "compiled":
-            kernel = _compiled_for_each_shape(self._reference)
+            kernel = compiled_for_each_shape(self._reference)
         else:
             names = vars(load_module(self._sources[rule.kernel], f"{rule.kernel}.py"))
             if "build" in names:
@@ -201,7 +201,7 @@ def _overlaps_another(inputs: Sequence[torch.Tensor], position: int) -> bool:
     return any(start < other_end and other < end for other, other_end in spans)
 
 
-def _compiled_for_each_shape(reference: Callable[..., Any]) -> Callable[..., Any]:
+def compiled_for_each_shape(reference: Callable[..., Any]) -> Callable[..., Any]:
     @cache
     def compiled(mode: str, *shapes: torch.Size) -> Callable[..., Any]:
         code = reference.__code__.replace()  # Dynamo compiles one code object only 8 times

@@ -99,30 +99,26 @@ def attempts_of(database: Database, run: int) -> list[Attempt]:
 
 
 def current_releases(database: Database, name: str | None = None) -> list[Release]:
-    """The last release of each context on each kind of device, the newest last."""
+    """The last that stands, for each context and kind of device. The newest comes last."""
     later = aliased(ReleaseRow)
     superseded = select(later.id).where(
         later.name == ReleaseRow.name,
         later.device_kind == ReleaseRow.device_kind,
         later.number > ReleaseRow.number,
+        later.withdrawn.is_(None),
     )
     query = select(ReleaseRow).where(~superseded.exists()).order_by(ReleaseRow.id)
+    query = query.where(ReleaseRow.withdrawn.is_(None))
     if name is not None:
         query = query.where(ReleaseRow.name == name)
     with database.transaction() as session:
-        return [
-            Release.model_validate(
-                {
-                    "number": row.number,
-                    "run": row.run_id,
-                    "created": row.created.replace(tzinfo=UTC),
-                    "context": row.run.task["context"],
-                    "device": row.run.device,
-                    "routes": row.routes,
-                }
-            )
-            for row in session.scalars(query)
-        ]
+        return list(map(_release, session.scalars(query)))
+
+
+def find_release(database: Database, name: str, device_kind: str, number: int) -> Release | None:
+    query = select(ReleaseRow).filter_by(name=name, device_kind=device_kind, number=number)
+    with database.transaction() as session:
+        return _release(row) if (row := session.scalar(query)) else None
 
 
 def current_release(database: Database, name: str, device_kind: str) -> Release | None:
@@ -166,3 +162,17 @@ def _run(session: Session, row: RunRow) -> Run:
 def _attempt(row: EvaluationRow) -> Attempt:
     candidate = Candidate.model_validate(row.candidate, from_attributes=True)
     return Attempt(candidate=candidate, evaluation=Evaluation.model_validate(row.details))
+
+
+def _release(row: ReleaseRow) -> Release:
+    return Release.model_validate(
+        {
+            "number": row.number,
+            "run": row.run_id,
+            "created": row.created.replace(tzinfo=UTC),
+            "context": row.run.task["context"],
+            "device": row.run.device,
+            "routes": row.routes,
+            "withdrawn": row.withdrawn and row.withdrawn.replace(tzinfo=UTC),
+        }
+    )

@@ -53,6 +53,8 @@ class Release(Value, frozen=True):
     context: ContextSource
     device: Device
     routes: tuple[Route, ...]
+    withdrawn: datetime | None = None
+    """When it was rolled back."""
 
 
 class Run(Value, frozen=True):

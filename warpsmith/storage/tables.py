@@ -118,5 +118,34 @@ class ReleaseRow(Row):
     run_id: Mapped[int] = mapped_column(ForeignKey("runs.id"), index=True)
     routes: Mapped[list[Document]]
     """With their source, so that a release stays whole whatever becomes of its run's candidates."""
+    withdrawn: Mapped[datetime | None]
+    """When it was rolled back."""
 
     run: Mapped[RunRow] = relationship()
+
+
+class DeploymentRow(Row):
+    __tablename__ = "deployments"
+
+    endpoint: Mapped[str] = mapped_column(index=True)
+    device_kind: Mapped[str]
+    releases: Mapped[Document]
+    outcome: Mapped[str]
+    reason: Mapped[str]
+    speedup: Mapped[float | None]
+
+
+class TrafficRow(Row):
+    __tablename__ = "traffic"
+
+    endpoint: Mapped[str] = mapped_column(index=True)
+    device_kind: Mapped[str]
+    counts: Mapped[Document]
+
+
+class EndpointRow(Row):
+    __tablename__ = "endpoints"
+
+    name: Mapped[str] = mapped_column(index=True)
+    device_kind: Mapped[str]
+    settings: Mapped[Document]

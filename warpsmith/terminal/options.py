@@ -49,6 +49,11 @@ MinSpeedup = Annotated[
     float | None,
     Option(callback=_finite, metavar="X", help="Exit with 1 unless it is this many times faster."),
 ]
+RandomWeights = Annotated[
+    bool, Option("--random-weights", help="Load only the model's configuration.")
+]
+Host = Annotated[str, Option(help="The address to listen on.")]
+Port = Annotated[int, Option(min=0, max=65535, help="0 takes a free one.")]
 BenchNumber = Annotated[int | None, Option(min=1, max=LARGEST_NUMBER, help="A bench's number.")]
 FallbackModel = Annotated[str | None, Option(help="The model to go on with if the first fails.")]
 

@@ -60,18 +60,21 @@ def capture_model(
 def prefix_of(subject: Subject) -> str:
     """Of its contexts' names. Another dtype needs releases of its own."""
     stem = Path(subject.model).resolve().name.removesuffix(".py")
-    words = [stem[:LONGEST_PREFIX], *([dtype_name(_dtype(subject.dtype))] if subject.dtype else [])]
+    words = [
+        stem[:LONGEST_PREFIX],
+        *([dtype_name(model_dtype(subject.dtype))] if subject.dtype else []),
+    ]
     return re.sub(r"[\W_]+", "_", "_".join(words).lower()).strip("_") or "model"
 
 
-def _dtype(name: str) -> torch.dtype:
+def model_dtype(name: str) -> torch.dtype:
     if (dtype := dtype_named(name)) not in _DTYPES:
         raise BadInput(f"--dtype must be fp32, fp16 or bf16, not {name!r}.")
     return dtype
 
 
 def _load(subject: Subject, device: torch.device) -> Loaded:
-    dtype = _dtype(subject.dtype) if subject.dtype else None
+    dtype = model_dtype(subject.dtype) if subject.dtype else None
     if subject.model.endswith(".py"):
         if subject.traffic != Traffic() or subject.random_weights:
             raise BadInput(

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 import transformers
 
+from warpsmith.context.seeding import seeded_on
 from warpsmith.context.text import summary
 from warpsmith.errors import BadInput
 from warpsmith.tracing.model.prompts import read_prompts, typical_batches
@@ -23,13 +24,16 @@ PROBE_BATCHES, PROBE_TOKENS = (3, 5), 7
 _OWN_FILE = "Write a Python file that defines `model` and `example_inputs`, and capture that."
 
 
+def read_config(model: str) -> Any:
+    with _explained(model, "Check the name or the folder, and that you may read it."):
+        return transformers.AutoConfig.from_pretrained(model, trust_remote_code=False)
+
+
 def load_from_hub(subject: Subject, device: torch.device, dtype: torch.dtype | None) -> Loaded:
-    transformers.logging.disable_progress_bar()  # the command has its own
-    with _explained(subject.model, "Check the name or the folder, and that you may read it."):
-        config = transformers.AutoConfig.from_pretrained(subject.model, trust_remote_code=False)
+    config = read_config(subject.model)
     if config.is_encoder_decoder:
         raise BadInput(f"{subject.model} has both an encoder and a decoder. {_OWN_FILE}")
-    model = _model(subject, config, device, dtype).eval()
+    model = load_model(subject, config, device, dtype)
     if model.main_input_name == "pixel_values":
         scenarios = _of_images(model, subject.traffic)
     elif model.main_input_name == "input_ids":
@@ -47,7 +51,10 @@ def _explained(name: str, cure: str) -> Iterator[None]:
         raise BadInput(f"Cannot load {name}: {summary(error)}. {cure}") from error
 
 
-def _model(subject: Subject, config: Any, device: torch.device, dtype: torch.dtype | None) -> Any:
+def load_model(
+    subject: Subject, config: Any, device: torch.device, dtype: torch.dtype | None
+) -> Any:
+    transformers.logging.disable_progress_bar()  # the command has its own
     named = (getattr(transformers, name, None) for name in config.architectures or ())
     generates = type(config) in transformers.MODEL_FOR_CAUSAL_LM_MAPPING
     is_encoder = type(config) in transformers.MODEL_FOR_MASKED_LM_MAPPING
@@ -55,10 +62,10 @@ def _model(subject: Subject, config: Any, device: torch.device, dtype: torch.dty
     kind: Any = next(filter(None, named), auto or transformers.AutoModel)
     dtype = dtype or config.dtype or torch.float32
     if subject.random_weights:
-        with device:
+        with seeded_on(device, 0):  # so that replicas agree
             create = kind._from_config if issubclass(kind, torch.nn.Module) else kind.from_config
-            return create(config, dtype=dtype)
-    with _explained(subject.model, "`warpsmith capture --random-weights` needs only config.json."):
+            return create(config, dtype=dtype).eval()
+    with _explained(subject.model, "`capture` and `serve` can do with --random-weights."):
         return kind.from_pretrained(subject.model, dtype=dtype).to(device)
 
 

@@ -1,4 +1,4 @@
-"""Benches, runs, candidates, evaluations, exchanges, winners and releases."""
+"""The first schema."""
 
 from typing import Any
 
@@ -86,5 +86,27 @@ def upgrade() -> None:
         _required("number", sa.Integer),
         _link("run_id", "runs"),
         _required("routes", sa.JSON),
+        sa.Column("withdrawn", sa.DateTime),
         sa.UniqueConstraint("name", "device_kind", "number"),
+    )
+    _table(
+        "deployments",
+        _required("endpoint", sa.Text, index=True),
+        _required("device_kind", sa.Text),
+        _required("releases", sa.JSON),
+        _required("outcome", sa.Text),
+        _required("reason", sa.Text),
+        sa.Column("speedup", sa.Double),
+    )
+    _table(
+        "traffic",
+        _required("endpoint", sa.Text, index=True),
+        _required("device_kind", sa.Text),
+        _required("counts", sa.JSON),
+    )
+    _table(
+        "endpoints",
+        _required("name", sa.Text, index=True),
+        _required("device_kind", sa.Text),
+        _required("settings", sa.JSON),
     )

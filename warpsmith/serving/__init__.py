@@ -1,0 +1,1 @@
+"""Endpoints: a model behind the OpenAI protocol, and single ops."""

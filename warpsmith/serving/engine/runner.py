@@ -1,0 +1,66 @@
+"""The network with one set of ops. On a GPU, it replays a CUDA graph for each shape."""
+
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+import torch
+
+from warpsmith.serving.engine.batch import Batch, unpacked, uploaded
+from warpsmith.serving.engine.network import Network
+from warpsmith.serving.engine.ops import Ops
+from warpsmith.serving.engine.shapes import Shape
+from warpsmith.storage.records import Release
+
+
+class _Graph(NamedTuple):
+    graph: torch.cuda.CUDAGraph
+    packed: torch.Tensor
+    logits: torch.Tensor
+
+
+class Runner:
+    def __init__(self, network: Network, ops: Ops, releases: Mapping[str, Release]) -> None:
+        self.network, self.ops, self.releases = network, ops, releases
+        self.speedup: float | None = None
+        self._graphs: dict[Shape, _Graph] = {}
+
+    def logits(self, batch: Batch) -> torch.Tensor:
+        """The next call may write over them."""
+        if captured := self._graphs.get(batch.shape):
+            captured.packed.copy_(torch.from_numpy(batch.packed).pin_memory(), non_blocking=True)
+            captured.graph.replay()
+            return captured.logits
+        return self._forward(batch.shape, uploaded(batch.packed, self.network.device))
+
+    def rehearse(self) -> None:
+        """Compiles all that a request can need. Another thread may be serving meanwhile."""
+        geometry = self.network.geometry
+        if geometry.device.type == "cuda" or geometry.settings.kernels == "compiled":
+            for shape in geometry.shapes.every():
+                logits = self.logits(Batch.of_padding(shape, geometry.gate_pages[0])).float()
+                self.ops.top_p(logits, logits.new_ones(len(logits)))
+
+    def capture(self) -> Iterator[None]:
+        """Pauses after each graph. No other thread may use the GPU until it has ended."""
+        geometry, device = self.network.geometry, self.network.device
+        if device.type != "cuda":
+            return
+        pool, stream = torch.cuda.graph_pool_handle(), self.network.capturing_stream
+        for shape in reversed(geometry.shapes.every()):  # the small fit in what the large free
+            packed = uploaded(Batch.of_padding(shape, geometry.gate_pages[0]).packed, device)
+            graph = torch.cuda.CUDAGraph()
+            stream.wait_stream(torch.cuda.current_stream())
+            # torch.cuda.graph() would also empty the allocator's cache, at a cost to requests.
+            with torch.cuda.stream(stream):
+                self._forward(shape, packed)  # libraries set up a workspace for each stream
+                stream.synchronize()
+                graph.capture_begin(pool, capture_error_mode="thread_local")
+                try:
+                    logits = self._forward(shape, packed)
+                finally:
+                    graph.capture_end()
+            self._graphs[shape] = _Graph(graph, packed, logits)
+            yield
+
+    def _forward(self, shape: Shape, packed: torch.Tensor) -> torch.Tensor:
+        return self.network.logits(self.ops, shape, unpacked(shape, packed))

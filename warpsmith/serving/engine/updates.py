@@ -1,0 +1,186 @@
+"""Brings new releases and rollbacks into a running engine, and stores what traffic it has had."""
+
+import time
+from collections import Counter
+from collections.abc import Callable, Generator, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+import torch
+
+from warpsmith.context.text import summary
+from warpsmith.errors import BadInput, StorageFailed, suggestion
+from warpsmith.serving.engine.gate import Gate
+from warpsmith.serving.engine.network import Network
+from warpsmith.serving.engine.ops import (
+    compiled_ops,
+    contexts_of,
+    eager_ops,
+    main_shapes,
+    released_ops,
+)
+from warpsmith.serving.engine.runner import Runner
+from warpsmith.serving.engine.shapes import Shape
+from warpsmith.serving.engine.traffic import store_traffic, stored_traffic
+from warpsmith.storage.database import Database
+from warpsmith.storage.deployments import Deployment, Outcome, add_deployment
+from warpsmith.storage.queries import current_release, find_release
+from warpsmith.storage.records import Release
+
+WAIT_SECONDS = 0.02  # between looks at the other thread
+
+Result = TypeVar("Result")
+Pause = float | None
+"""How long there is nothing to do, if at all."""
+Releases = Mapping[str, Release]
+
+
+class Updates:
+    def __init__(self, network: Network, database: Database, note: Callable[[str], None]) -> None:
+        self.served: Counter[Shape] = Counter()
+        self._network, self._geometry = network, network.geometry
+        self._database, self._note = database, note
+        self._thread = ThreadPoolExecutor(1)
+        self._contexts = contexts_of(self._geometry, {})
+        self._require_known_pins()
+        self.eager = ops = eager_ops(self._contexts)
+        if self._geometry.settings.kernels == "compiled":
+            ops = compiled_ops(ops, self._geometry)
+        self.live = self._plain = Runner(network, ops, {})
+        self._plain.rehearse()
+        list(self._plain.capture())
+        self._gate = Gate(self._plain)
+        self._considered = numbers_of({})
+        for pause in self._update():
+            time.sleep(pause or 0)
+
+    def work(self) -> Iterator[Pause]:
+        """Without end, and a little at a time. What compiles or waits is left to another thread."""
+        while True:
+            until = time.monotonic() + self._geometry.settings.poll_seconds
+            while (left := until - time.monotonic()) > 0:
+                yield left
+            try:
+                yield from self._aside(self._store_traffic)
+                yield from self._update()
+            except StorageFailed as error:
+                self._note(f"{error} The endpoint goes on as it is.")
+
+    def close(self) -> None:
+        self._thread.shutdown(wait=False)
+        self._store_traffic()
+
+    def _store_traffic(self) -> None:
+        served, self.served = self.served, Counter()
+        store_traffic(self._database, self._geometry, served)
+
+    def _aside(self, work: Callable[[], Result]) -> Generator[Pause, None, Result]:
+        future = self._thread.submit(torch.no_grad()(work))
+        while not future.done():
+            yield WAIT_SECONDS
+        return future.result()
+
+    def _require_known_pins(self) -> None:
+        known = {context.name: context for context in self._contexts.values()}
+        for name, number in self._geometry.settings.pins.items():
+            if name not in known:
+                hint = suggestion(name, known) or f" It uses {', '.join(known)}."
+                raise BadInput(f"--pin names {name}, which this endpoint does not use.{hint}")
+            release = find_release(self._database, name, self._geometry.device.kind, number)
+            if number and not (release and release.context.fingerprint == known[name].fingerprint):
+                raise BadInput(
+                    f"{name} has no release {number} for this model on this device. "
+                    "`warpsmith releases` lists them."
+                )
+
+    def _wanted(self) -> Releases:
+        settings, kind, wanted = self._geometry.settings, self._geometry.device.kind, {}
+        for op, context in self._contexts.items() if settings.kernels == "releases" else ():
+            if context.name in settings.pins:
+                release = find_release(
+                    self._database, context.name, kind, settings.pins[context.name]
+                )
+            else:
+                release = current_release(self._database, context.name, kind)
+            if release and release.context.fingerprint == context.fingerprint:
+                wanted[op] = release
+        return wanted
+
+    def _is_rolled_back(self) -> bool:
+        pins, kind = self._geometry.settings.pins, self._geometry.device.kind
+        live = (pair for pair in numbers_of(self.live.releases) if pair[0] not in pins)
+        found = (find_release(self._database, name, kind, number) for name, number in live)
+        return any(not release or release.withdrawn for release in found)
+
+    def _update(self) -> Iterator[Pause]:
+        wanted = yield from self._aside(self._wanted)
+        if numbers_of(wanted) == self._considered:
+            return
+        self._considered = numbers_of(wanted)
+        if (yield from self._aside(self._is_rolled_back)):
+            self.live = self._plain  # at once: what was rolled back may be doing harm
+            yield from self._record({}, "live", "A release was rolled back.")
+        changed = [op for op in wanted if (op, wanted[op].number) not in _by_op(self.live.releases)]
+        # One release that fails must not hold back the others.
+        if changed and not (yield from self._try(wanted)) and len(changed) > 1:
+            for op in changed:
+                yield from self._try({**self.live.releases, op: wanted[op]})
+
+    def _try(self, releases: Releases) -> Generator[Pause, None, bool]:
+        traffic = yield from self._aside(lambda: stored_traffic(self._database, self._geometry))
+        mix = main_shapes(self._geometry, traffic)
+        try:
+            runner = yield from self._aside(lambda: self._rehearsed(releases))
+            yield from runner.capture()
+            reason = (yield from self._gate.disagreement(runner, mix)) or (
+                yield from self._slowness(runner, mix)
+            )
+        except Exception as error:  # of a kernel's, which may be anything
+            reason = f"They could not be run: {summary(error)}."
+        if reason:
+            yield from self._record(releases, "refused", reason)
+            return False
+        if numbers_of((yield from self._aside(self._wanted))) != self._considered:
+            return True  # they have been overtaken meanwhile, perhaps by a rollback
+        self.live = runner
+        reason = f"The logits agree, and a step is {runner.speedup:.2f}× as fast as without them."
+        yield from self._record(releases, "live", reason)
+        return True
+
+    def _rehearsed(self, releases: Releases) -> Runner:
+        ops = released_ops(self.eager, releases, self._network.device)
+        runner = Runner(self._network, ops, releases)
+        runner.rehearse()
+        self._gate.prepare()
+        return runner
+
+    def _slowness(self, runner: Runner, mix: Mapping[Shape, int]) -> Generator[None, None, str]:
+        lead = yield from self._gate.lead(runner, self._plain, mix)
+        if not lead.holds:
+            return f"A step is {lead.speedup:.2f}× as fast as without them, which is no clear gain."
+        runner.speedup = lead.speedup
+        if self.live is not self._plain:
+            lead = yield from self._gate.lead(runner, self.live, mix)
+        is_slower = lead.speedup < 1
+        return f"A step is only {lead.speedup:.2f}× as fast as with the live ones." * is_slower
+
+    def _record(self, releases: Releases, outcome: Outcome, reason: str) -> Iterator[Pause]:
+        deployment = Deployment(
+            endpoint=self._geometry.name,
+            device_kind=self._geometry.device.kind,
+            releases=dict(numbers_of(releases)),
+            outcome=outcome,
+            reason=reason,
+            speedup=self.live.speedup if outcome == "live" else None,
+        )
+        listed = ", ".join(f"{op} {number}" for op, number in _by_op(releases)) or "no release"
+        self._note(f"{outcome.capitalize()}: {listed}. {reason}")
+        yield from self._aside(lambda: add_deployment(self._database, deployment))
+
+
+def numbers_of(releases: Releases) -> tuple[tuple[str, int], ...]:
+    return tuple(sorted((release.context.name, release.number) for release in releases.values()))
+
+
+def _by_op(releases: Releases) -> list[tuple[str, int]]:
+    return [(op, release.number) for op, release in releases.items()]
