@@ -26,6 +26,7 @@ from warpsmith.terminal.options import (
     given,
     with_plan_options,
 )
+from warpsmith.terminal.releases import releases, rollback
 from warpsmith.terminal.reporting import exit_with, reported, require_extra
 from warpsmith.terminal.serve import serve
 
@@ -388,6 +389,10 @@ def winners(as_json: Json = False) -> None:
 
         with closing(Database()) as database:
             list_winners(current_releases(database), as_json)
+
+
+app.command()(releases)
+app.command()(rollback)
 
 
 @app.command()

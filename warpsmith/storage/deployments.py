@@ -29,7 +29,7 @@ def add_deployment(database: Database, deployment: Deployment) -> None:
         session.add(DeploymentRow(**deployment.model_dump(exclude={"created"})))
 
 
-def recent_deployments(database: Database, limit: int) -> list[Deployment]:
+def recent_deployments(database: Database, limit: int | None) -> list[Deployment]:
     """The newest first."""
     query = select(DeploymentRow).order_by(DeploymentRow.id.desc()).limit(limit)
     with database.transaction() as session:
@@ -39,3 +39,12 @@ def recent_deployments(database: Database, limit: int) -> list[Deployment]:
             )
             for row in session.scalars(query)
         ]
+
+
+def last_decisions(database: Database) -> dict[tuple[str, str, int], list[Deployment]]:
+    """One for each endpoint, by a release's name, kind of device and number."""
+    found: dict[tuple[str, str, int], dict[str, Deployment]] = {}
+    for each in recent_deployments(database, limit=None):
+        for name, number in each.releases.items():
+            found.setdefault((name, each.device_kind, number), {}).setdefault(each.endpoint, each)
+    return {release: list(by_endpoint.values()) for release, by_endpoint in found.items()}

@@ -112,13 +112,13 @@ def current_releases(database: Database, name: str | None = None) -> list[Releas
     if name is not None:
         query = query.where(ReleaseRow.name == name)
     with database.transaction() as session:
-        return list(map(_release, session.scalars(query)))
+        return list(map(release_from, session.scalars(query)))
 
 
 def find_release(database: Database, name: str, device_kind: str, number: int) -> Release | None:
     query = select(ReleaseRow).filter_by(name=name, device_kind=device_kind, number=number)
     with database.transaction() as session:
-        return _release(row) if (row := session.scalar(query)) else None
+        return release_from(row) if (row := session.scalar(query)) else None
 
 
 def current_release(database: Database, name: str, device_kind: str) -> Release | None:
@@ -164,7 +164,7 @@ def _attempt(row: EvaluationRow) -> Attempt:
     return Attempt(candidate=candidate, evaluation=Evaluation.model_validate(row.details))
 
 
-def _release(row: ReleaseRow) -> Release:
+def release_from(row: ReleaseRow) -> Release:
     return Release.model_validate(
         {
             "number": row.number,

@@ -20,7 +20,7 @@ from warpsmith.terminal.results import (
 if TYPE_CHECKING:
     from warpsmith.shipping.files import Written
 
-_FIRST_STEP = "Try `warpsmith optimize cross_entropy`."
+FIRST_STEP = "Try `warpsmith optimize cross_entropy`."
 
 
 def list_ops(as_json: bool) -> None:
@@ -89,7 +89,7 @@ def list_winners(releases: Sequence[Release], as_json: bool) -> None:
         headings = ["Name", "Device", "Release", "Workload", "Winner", "Time", "Speedup"]
         print_table(headings, rows, ["Release", "Time", "Speedup"])
     else:
-        out.print(f"There are no winners yet. {_FIRST_STEP}")
+        out.print(f"There are no winners yet. {FIRST_STEP}")
 
 
 def list_runs(runs: Sequence[Run], as_json: bool) -> None:
@@ -111,7 +111,7 @@ def list_runs(runs: Sequence[Run], as_json: bool) -> None:
         headings = ["Run", "Started", "Command", "Device", "Status", "Judged", "Speedup"]
         print_table(headings, rows, ["Run", "Judged", "Speedup"])
     else:
-        out.print(f"There are no runs yet. {_FIRST_STEP}")
+        out.print(f"There are no runs yet. {FIRST_STEP}")
 
 
 def list_exports(files: "Sequence[Written]", as_json: bool) -> None:
@@ -122,7 +122,7 @@ def list_exports(files: "Sequence[Written]", as_json: bool) -> None:
         where = "there" if all(file.kind == "kernels" for file in files) else f"{files[0].name}.py"
         out.print(f"Import run() from {where}, and call warmup() once at start-up.")
     else:
-        out.print(f"There is no release to export yet. {_FIRST_STEP}")
+        out.print(f"There is no release to export yet. {FIRST_STEP}")
 
 
 def show_run(

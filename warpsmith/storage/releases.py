@@ -1,0 +1,135 @@
+"""Every release of a context, whether it stands or not, and rolling back among them."""
+
+import shlex
+from collections.abc import Collection, Sequence
+from typing import Literal
+
+from sqlalchemy import Select, select
+from sqlalchemy.orm import Session
+
+from warpsmith.errors import BadInput, UnknownName, suggestion
+from warpsmith.storage.database import Database
+from warpsmith.storage.deployments import Deployment, last_decisions
+from warpsmith.storage.queries import release_from
+from warpsmith.storage.records import Release
+from warpsmith.storage.tables import ReleaseRow, now
+from warpsmith.value import Value
+
+State = Literal["current", "superseded", "withdrawn"]
+
+
+class Standing(Value, frozen=True):
+    release: Release
+    state: State
+    decisions: tuple[Deployment, ...]
+    """The last word of each endpoint's gate on a set of releases that held this one."""
+
+
+class Rollback(Value, frozen=True):
+    name: str
+    device_kind: str
+    current: Release | None
+    """What stands now."""
+    withdrawn: tuple[int, ...]
+    is_restored: bool
+    """Whether the current release had been withdrawn."""
+
+
+def all_releases(
+    database: Database, name: str | None = None, device_kind: str | None = None
+) -> list[Release]:
+    """By name, kind of device and number."""
+    with database.transaction() as session:
+        return list(map(release_from, session.scalars(_query(name, device_kind))))
+
+
+def standings(database: Database, name: str | None = None) -> list[Standing]:
+    releases = all_releases(database, name)
+    if name is not None and not releases:
+        with database.transaction() as session:
+            raise _unknown(session, name)
+    decisions = last_decisions(database)
+    current = {(r.context.name, r.device.kind): r.number for r in releases if not r.withdrawn}
+    found = []
+    for release in releases:
+        line = (release.context.name, release.device.kind)
+        state: State = "current" if current.get(line) == release.number else "superseded"
+        found.append(
+            Standing(
+                release=release,
+                state="withdrawn" if release.withdrawn else state,
+                decisions=tuple(decisions.get((*line, release.number), ())),
+            )
+        )
+    return found
+
+
+def roll_back(
+    database: Database, name: str, to: int | None = None, device: str | None = None
+) -> Rollback:
+    """Makes release `to` the current one, or none for 0. By default, the one that stood before.
+
+    `device` is a kind, or cpu or cuda. It is needed where the name has releases on several.
+    """
+    with database.transaction() as session:
+        if not (rows := locked_releases(session, name)):
+            raise _unknown(session, name)
+        kind = _chosen_kind(name, rows, device)
+        rows = [row for row in rows if row.device_kind == kind]
+        by_number = {row.number: row for row in rows}
+        standing = [row.number for row in rows if not row.withdrawn]
+        listing = f"`warpsmith releases {shlex.quote(name)}` lists them."
+        if to is None and not standing:
+            raise BadInput(
+                f"Every release of {name} on {kind} is withdrawn already. "
+                f"--to NUMBER restores one, and {listing}"
+            )
+        if to is None:
+            to = [0, *standing][-2]
+        if to and to not in by_number:
+            raise UnknownName(f"{name} has no release {to} on {kind}. {listing}")
+        withdrawn = tuple(number for number in standing if number > to)
+        for number in withdrawn:
+            by_number[number].withdrawn = now()
+        if current := by_number.get(to):
+            current.withdrawn = None
+        return Rollback(
+            name=name,
+            device_kind=kind,
+            current=release_from(current) if current else None,
+            withdrawn=withdrawn,
+            is_restored=bool(to) and to not in standing,
+        )
+
+
+def locked_releases(
+    session: Session, name: str, device_kind: str | None = None
+) -> Sequence[ReleaseRow]:
+    """A rollback and a new release take turns."""
+    session.scalars(_query(name, device_kind).with_for_update()).all()
+    # PostgreSQL's first answer lacks a row that was added while it waited for the lock.
+    return session.scalars(_query(name, device_kind).with_for_update()).all()
+
+
+def _query(name: str | None, device_kind: str | None) -> Select[tuple[ReleaseRow]]:
+    given = {"name": name, "device_kind": device_kind}
+    query = select(ReleaseRow).filter_by(**{k: v for k, v in given.items() if v is not None})
+    return query.order_by(ReleaseRow.name, ReleaseRow.device_kind, ReleaseRow.number)
+
+
+def _chosen_kind(name: str, rows: Collection[ReleaseRow], device: str | None) -> str:
+    types = {row.device_kind: row.run.device["type"] for row in rows}
+    if device in types:
+        return device
+    fitting = [kind for kind, type_ in types.items() if device in (None, type_)]
+    if len(fitting) == 1:
+        return fitting[0]
+    options = " or ".join(f"--device {shlex.quote(kind)}" for kind in fitting or types)
+    if fitting:
+        raise BadInput(f"{name} has releases on several kinds of device. Give {options}.")
+    raise UnknownName(f"{name} has no release on {device!r}. Give {options}.")
+
+
+def _unknown(session: Session, name: str) -> UnknownName:
+    hint = suggestion(name, session.scalars(select(ReleaseRow.name).distinct()))
+    return UnknownName(f"{name!r} has no release.{hint} `warpsmith releases` lists them.")
