@@ -1,0 +1,1 @@
+"""A load benchmark for any server of OpenAI's protocol. Nothing here imports torch."""
