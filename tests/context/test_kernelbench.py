@@ -118,7 +118,7 @@ def test_a_problem_that_needs_a_package_says_so(tmp_path):
         read_target(path)
 
 
-@pytest.mark.parametrize("name", ["context", "_model", "_reference"])
+@pytest.mark.parametrize("name", ["_make", "_model", "_reference"])
 def test_a_problem_may_give_its_variables_any_name(tmp_path, name):
     (path := tmp_path / "named.py").write_text(
         f"import torch\n{name} = 4\n"
