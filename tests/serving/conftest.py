@@ -10,9 +10,16 @@ import torch
 import transformers
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
+from warpsmith.evaluators.evaluation import Baseline, Entry, Lead, Task
+from warpsmith.kernels.candidate import Candidate
 from warpsmith.serving.client import EngineClient
 from warpsmith.serving.engine.engine import serve
+from warpsmith.serving.engine.geometry import Geometry
+from warpsmith.serving.engine.ops import contexts_of
 from warpsmith.serving.settings import Settings
+from warpsmith.storage.journal import Journal, add_run
+from warpsmith.storage.plan import Plan
+from warpsmith.storage.records import Route
 
 END = "<|end|>"
 CHAT = (
@@ -91,3 +98,25 @@ def generate():
         return await asyncio.gather(*(one(engine, each) for each in generations))
 
     return lambda engine, *generations: asyncio.run(several(engine, generations))
+
+
+@pytest.fixture
+def store_release(database, llama):
+    """Stores Python source as the winner of one of the endpoint's ops, at all sizes."""
+
+    def store(op, source, name="fast", model=llama):
+        geometry = Geometry.of(Settings(model=str(model), device="cpu"))
+        task = Task.of(contexts_of(geometry, {})[op], "cpu", timeout=1)
+        ranges = dict.fromkeys(task.context.load().axes, (1, 1 << 20))
+        times = {"time": 1, "lower_bound": 1.5, "wall": 1, "baseline_wall": 1}
+        baseline = Baseline(floor=1, eager=2, compiled=2)
+        lead = Lead(workload=0, baseline=baseline, evidence="clock", ranges=ranges, **times)
+        entry = Entry(candidate=Candidate(name=name, source=source, origin="model"), config={})
+        journal = Journal(database, add_run(database, "optimize", task, geometry.device, Plan()))
+        journal.add_release(
+            [Route(workload=task.workloads[0], runs="winner", entry=entry, lead=lead)]
+        )
+        journal.end("finished")
+        return task.context.name
+
+    return store

@@ -1,6 +1,5 @@
 """The loop: take requests, launch a step, hand out the tokens of the one before."""
 
-import sys
 import traceback
 from contextlib import closing, suppress
 from multiprocessing.connection import Connection
@@ -22,7 +21,6 @@ from warpsmith.storage.endpoints import add_start
 from warpsmith.tracing.model.hub import load_model
 from warpsmith.tracing.model.traffic import Subject
 
-SWITCH_SECONDS = 0.0005  # for which a thread that compiles may keep a step waiting for the GIL
 RUNS_AHEAD = {"cuda": True, "cpu": False}  # a CPU's step is over when its launch returns
 
 
@@ -116,7 +114,6 @@ class Engine:
 
 def serve(connection: Connection) -> None:
     """Until the server says to stop, or is gone. Its first message is the settings."""
-    sys.setswitchinterval(SWITCH_SECONDS)
     with connection, suppress(EOFError, ConnectionError), torch.no_grad():
         try:
             with closing(Database()) as database:

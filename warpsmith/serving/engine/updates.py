@@ -61,18 +61,19 @@ class Updates:
             while (left := until - time.monotonic()) > 0:
                 yield left
             try:
-                yield from self._aside(self._store_traffic)
+                yield from self._store_traffic()
                 yield from self._update()
             except StorageFailed as error:
+                self._considered = numbers_of(self.live.releases)  # so that it is tried again
                 self._note(f"{error} The endpoint goes on as it is.")
 
     def close(self) -> None:
         self._thread.shutdown(wait=False)
-        self._store_traffic()
+        store_traffic(self._database, self._geometry, self.served)
 
-    def _store_traffic(self) -> None:
+    def _store_traffic(self) -> Iterator[Pause]:
         served, self.served = self.served, Counter()
-        store_traffic(self._database, self._geometry, served)
+        yield from self._aside(lambda: store_traffic(self._database, self._geometry, served))
 
     def _aside(self, work: Callable[[], Result]) -> Generator[Pause, None, Result]:
         future = self._thread.submit(torch.no_grad()(work))

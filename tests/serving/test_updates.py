@@ -1,0 +1,185 @@
+"""Releases on their way into a running engine, and traffic on its way out."""
+
+import math
+import sys
+import threading
+import time
+from types import SimpleNamespace
+
+import pytest
+from sqlalchemy import update
+
+from warpsmith.errors import BadInput
+from warpsmith.serving.engine import ops
+from warpsmith.serving.engine.gate import Gate
+from warpsmith.serving.engine.geometry import Geometry
+from warpsmith.serving.messages import Generation
+from warpsmith.serving.settings import Settings
+from warpsmith.serving.targets import as_last_served, endpoint_contexts
+from warpsmith.storage.deployments import recent_deployments
+from warpsmith.storage.tables import ReleaseRow, now
+
+GREEDY = Generation((1, 2, 3), 12, temperature=0, ignore_eos=True)
+NORM = """
+import threading, torch, witness
+def build(toolchain):
+    witness.builders.append(threading.current_thread().name)
+    witness.may_build.wait()
+def run(x, weight):
+    witness.calls += 1
+    return torch.rms_norm(x, weight.shape, weight, 1e-6) {}
+"""
+MLP = """
+import torch
+def run(x, gate, up, down):
+    return (torch.nn.functional.silu(x @ gate.T) * (x @ up.T)) @ down.T
+"""
+
+
+@pytest.fixture(autouse=True)
+def witness(monkeypatch):
+    """A step's time is made up from its kernels' names, so that no test depends on a clock."""
+
+    def seconds(gate, runner, batch):
+        measure(gate, runner, batch)
+        names = [release.routes[0].entry.candidate.name for release in runner.releases.values()]
+        return math.prod({"fast": 0.5, "faster": 0.25, "slow": 4}[name] for name in names)
+
+    measure = Gate._seconds
+    monkeypatch.setattr(Gate, "_seconds", seconds)
+    seen = SimpleNamespace(builders=[], calls=0, may_build=threading.Event())
+    seen.may_build.set()
+    monkeypatch.setitem(sys.modules, "witness", seen)
+    return seen
+
+
+@pytest.fixture
+def start(start_engine):
+    return lambda **settings: start_engine(max_batch=4, poll_seconds=0.02, **settings)
+
+
+def until(condition):
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+
+
+def withdraw(database, number):
+    with database.transaction() as session:
+        session.execute(update(ReleaseRow).filter_by(number=number).values(withdrawn=now()))
+
+
+def test_a_release_goes_live_while_requests_are_served(
+    start, generate, store_release, witness, database
+):
+    engine = start()
+    [before] = generate(engine, GREEDY)
+    witness.may_build.clear()
+    name = store_release("rmsnorm", NORM.format(""))
+    until(lambda: witness.builders)
+    assert generate(engine, GREEDY) == [before]  # while it is still compiling
+    witness.may_build.set()
+    while not engine.status.releases:
+        assert generate(engine, GREEDY, GREEDY) == [before] * 2
+    calls = witness.calls
+    assert generate(engine, GREEDY) == [before]
+    assert (witness.calls - calls, len(witness.builders)) == (GREEDY.max_tokens, 1)
+    [stored] = recent_deployments(database, 5)
+    assert (stored.releases, stored.outcome) == ({name: 1}, "live")
+    assert stored.speedup == engine.status.speedup == pytest.approx(2)
+
+
+@pytest.mark.parametrize(
+    ("op", "source", "name", "reason"),
+    [
+        ("rmsnorm", NORM.format("* 1.01"), "fast", "logits differ"),
+        ("rmsnorm", NORM.format("* (torch.nan if len(x) == 2 else 1)"), "fast", "decode of 2"),
+        ("rmsnorm", NORM.format(""), "slow", "no clear gain"),
+        ("rmsnorm", NORM.format("+ missing"), "fast", "could not be run"),
+        ("top_p", "def run(logits, p): return logits.softmax(-1)", "fast", "top-p moves"),
+    ],
+    ids=["wrong", "wrong in one batch", "slow", "broken", "wrong nucleus"],
+)
+def test_the_gate_refuses(start, generate, store_release, database, op, source, name, reason):
+    expected = generate(start(), GREEDY)
+    store_release(op, source, name)
+    assert generate(engine := start(), GREEDY) == expected
+    assert not engine.status.releases
+    assert reason in recent_deployments(database, 1)[0].reason
+
+
+def test_one_bad_release_does_not_hold_back_another(start, store_release):
+    store_release("rmsnorm", NORM.format("* 2"))
+    good = store_release("gated_mlp", MLP)
+    assert start().status.releases == ((good, 1),)
+
+
+def test_a_slower_successor_is_refused_but_a_rollback_is_followed(start, store_release, database):
+    name = store_release("rmsnorm", NORM.format(""))
+    store_release("rmsnorm", NORM.format("+ 0"), "faster")
+    engine = start()
+    store_release("rmsnorm", NORM.format("* 1"))
+    until(lambda: "with the live ones" in recent_deployments(database, 1)[0].reason)
+    assert engine.status.releases == ((name, 2),)
+    withdraw(database, 3)
+    withdraw(database, 2)
+    until(lambda: engine.status.releases == ((name, 1),))
+    withdraw(database, 1)
+    until(lambda: not engine.status.releases)
+
+
+def test_a_pin_holds_against_later_releases(start, store_release):
+    name = store_release("rmsnorm", NORM.format(""))
+    store_release("rmsnorm", NORM.format("+ 0"), "faster")
+    assert start(pins={name: 1}).status.releases == ((name, 1),)
+    assert start(pins={name: 0}).status.releases == start(kernels="eager").status.releases == ()
+    for pins, reason in (({name: 3}, "has no release 3"), ({name + "s": 1}, f"mean {name}")):
+        with pytest.raises(BadInput, match=reason):
+            start(pins=pins)
+
+
+def test_the_next_search_takes_the_shapes_that_were_served(
+    engine_in_a_thread, generate, llama, database
+):
+    asked = Settings(model=str(llama), device="cpu")
+    before = endpoint_contexts(database, asked)
+    with engine_in_a_thread(asked.model_copy(update={"cache_tokens": 800, "chunk": 32})) as engine:
+        generate(engine, GREEDY._replace(prompt=(1,) * 20))
+    after = endpoint_contexts(database, as_last_served(database, asked))
+    workloads = {op: each.load().workloads for op, each in zip(ops.NAMES, after, strict=True)}
+    assert {w.sizes["tokens"]: w.weight for w in workloads["gated_mlp"]} == {1: 22, 32: 2}
+    assert workloads["paged_decode"][0].sizes["pages"] == 50 + 4
+    assert [each.fingerprint for each in after] == [each.fingerprint for each in before]
+
+
+@pytest.mark.parametrize("family", ["llama", "qwen3"])
+def test_the_workloads_are_the_calls_that_the_engine_makes(
+    engine_in_a_thread, generate, small_model, database, monkeypatch, family
+):
+    from warpsmith.context.axes import sizes_in
+    from warpsmith.shipping.dispatch import _is_plain
+
+    def watched(context):
+        def call(*inputs):
+            declared = context.inputs.values()
+            assert all(map(_is_plain, inputs, (each.layouts for each in declared)))
+            assert [x.dtype for x in inputs] == [each.dtype for each in declared]
+            sizes = sizes_in([each.axes for each in declared], [x.shape for x in inputs])
+            calls.add((context.name, *sizes.items()))
+            return context.reference(*inputs)
+
+        return call
+
+    calls = set()
+    monkeypatch.setattr(
+        "warpsmith.serving.engine.updates.eager_ops",
+        lambda contexts: ops.Ops(**{op: watched(each.load()) for op, each in contexts.items()}),
+    )
+    settings = Settings(model=str(small_model(family)), device="cpu", dtype="bf16")
+    with engine_in_a_thread(settings) as engine:
+        calls.clear()
+        generate(engine, Generation((1,) * 20, 3, top_p=0.5, ignore_eos=True))
+    contexts = [each.load() for each in endpoint_contexts(database, settings)]
+    assert calls == {(c.name, *w.sizes.items()) for c in contexts for w in c.workloads}
+    assert Geometry.of(settings).name == f"{family}_bfloat16_serving"
