@@ -15,10 +15,12 @@ CONNECT_SECONDS = 10
 
 
 @contextmanager
-def cluster_ray(address: str, asked: DeviceType | None) -> Iterator[DeviceType]:
+def cluster_ray(
+    address: str, asked: DeviceType | None, shows_output: bool = False
+) -> Iterator[DeviceType]:
     try:
         _knock(address)
-        ray.init(address=address, log_to_driver=False, logging_level=logging.ERROR)
+        ray.init(address=address, log_to_driver=shows_output, logging_level=logging.ERROR)
     except (OSError, ValueError, RuntimeError) as error:
         raise WorkerFailed(
             f"Cannot join the Ray cluster at {address}: {error}. "

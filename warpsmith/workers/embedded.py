@@ -32,11 +32,14 @@ _RAY_SETTINGS = {
     "RAY_memory_monitor_refresh_ms": "0",  # it would kill the judge for a candidate's appetite
     "RAY_enable_worker_prestart": "0",
 }
+HIDDEN_VARIABLES = ("HOME", "TMPDIR")  # Ray's processes get a private folder for both
 _TOKEN = secrets.token_hex(32)  # Ray reads it once in a process's life
 
 
 @contextmanager
-def embedded_ray(device_type: DeviceType) -> Iterator[None]:
+def embedded_ray(
+    device_type: DeviceType, gpus: int | None = None, shows_output: bool = False
+) -> Iterator[None]:
     short = tempfile.gettempdir() if len(tempfile.gettempdir()) < LONGEST_FOLDER - 12 else "/tmp"
     strangers = set(psutil.Process().children(recursive=True))
     with tempfile.TemporaryDirectory(prefix="ws-", dir=short, ignore_cleanup_errors=True) as folder:
@@ -47,15 +50,16 @@ def embedded_ray(device_type: DeviceType) -> Iterator[None]:
             "RAY_AUTH_TOKEN": _TOKEN,
             "WARPSMITH_HOME": str(home()),
             "PYTHONUSERBASE": site.getuserbase(),
-            "HOME": folder,
-            "TMPDIR": folder,
+            **dict.fromkeys(HIDDEN_VARIABLES, folder),
             "OMP_NUM_THREADS": str(torch.get_num_threads()),  # Ray would set 1
             "OPENAI_API_KEY": None,
         }
         watch = None
         try:
             with _environment(environment):
-                _start(folder, _named_gpus() if device_type == "cuda" else 0)
+                _start(
+                    folder, (gpus or _named_gpus()) if device_type == "cuda" else 0, shows_output
+                )
             pids = [str(process.pid) for process in _family(strangers)]
             watch = subprocess.Popen(
                 [sys.executable, "-P", undertaker.__file__, folder, *pids],
@@ -75,7 +79,7 @@ def _named_gpus() -> int:
     return torch.cuda.device_count() if "CUDA_VISIBLE_DEVICES" in os.environ else 1
 
 
-def _start(folder: str, gpus: int) -> None:
+def _start(folder: str, gpus: int, shows_output: bool) -> None:
     import ray  # after the environment is set, since Ray reads part of it on import
 
     terminate = signal.getsignal(signal.SIGTERM)
@@ -86,7 +90,7 @@ def _start(folder: str, gpus: int) -> None:
             num_gpus=gpus,
             object_store_memory=OBJECT_STORE_BYTES,
             include_dashboard=False,
-            log_to_driver=False,
+            log_to_driver=shows_output,
             logging_level=logging.ERROR,
             _temp_dir=folder,
         )
