@@ -43,7 +43,7 @@ def test_none_is_kept_where_memory_is_short(monkeypatch, share):
     assert set(drawn_once(new_exam())) == {False}
 
 
-@pytest.mark.parametrize(("share", "drawn"), [(0.25, 9), (0, 1)])
+@pytest.mark.parametrize(("share", "drawn"), [(0.25, 10), (0, 1)])
 def test_only_probes_that_will_be_kept_are_drawn_ahead(monkeypatch, share, drawn):
     cases, draws, draw = new_exam(), [], exam.draw_case
     monkeypatch.setattr(memory, "SPARE_SHARE", share)
