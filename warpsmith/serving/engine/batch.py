@@ -2,14 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
 from warpsmith.serving.engine.shapes import PAGE, Shape
-
-Array = TypeVar("Array", np.ndarray, torch.Tensor)
 
 
 class Inputs(NamedTuple):
@@ -71,7 +69,8 @@ def _sequences(shape: Shape) -> int:
     return shape.rows if shape.phase == "decode" else 1
 
 
-def _parts(shape: Shape, packed: Array) -> list[Array]:
+def _parts(shape: Shape, packed: Any) -> list[Any]:
+    """Views of an array or of a tensor."""
     end, rows = _sequences(shape) * shape.slots, shape.rows
     table = packed[:end].reshape(_sequences(shape), shape.slots)
     return [table, *(packed[end + n * rows : end + (n + 1) * rows] for n in range(4))]

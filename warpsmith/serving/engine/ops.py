@@ -54,7 +54,8 @@ def usual_traffic(geometry: Geometry) -> Counter[Shape]:
 
 def main_shapes(geometry: Geometry, traffic: Mapping[Shape, int]) -> dict[Shape, int]:
     """The most frequent that this endpoint can meet. A phase without any takes the usual ones."""
-    possible, main = set(geometry.shapes.every()), {}
+    possible = set(geometry.shapes.every())
+    main: dict[Shape, int] = {}
     for phase, most in MOST_SHAPES.items():
         for counts in (traffic, usual_traffic(geometry)):
             ours = Counter({s: n for s, n in counts.items() if s.phase == phase and s in possible})
