@@ -56,7 +56,9 @@ class Desk:
         self._numbers = count(1)
 
     def brief(self, context: ContextSource) -> str:
-        history = self._trials(context).history
+        trials = self._trials(context)
+        trials.follow_rollbacks()
+        history = trials.history
         return as_text(brief(history, None, precedents(history, self._database)))
 
     def submit(self, context: ContextSource, source: str) -> Judgement:
@@ -64,6 +66,7 @@ class Desk:
         trials = self._trials(context)
         history = trials.history
         history.forget_infra_errors()
+        trials.follow_rollbacks()
         # The released winners stand first, or a slower kernel could replace them.
         trials.judge(library_proposals(history, self._database))
         known = (each for each in history.candidates if essence(each.source) == essence(source))

@@ -6,7 +6,7 @@ from warpsmith.agent.bottleneck import Sign, signs_in
 from warpsmith.agent.history import History
 from warpsmith.agent.reply import holds_code
 from warpsmith.agent.syntax import idea
-from warpsmith.evaluators.evaluation import Evaluation, Lead, Verdict
+from warpsmith.evaluators.evaluation import Entry, Evaluation, Lead, Verdict
 from warpsmith.evaluators.profile import Profile
 from warpsmith.kernels.candidate import Candidate, Config
 from warpsmith.storage.records import Attempt
@@ -40,6 +40,7 @@ class Feedback:
     showings: list[Showing]
     faults: list[Evaluation]
     """Of other configurations."""
+    is_rolled_back: bool
 
 
 def feedback_on(history: History, candidate: Candidate) -> Feedback:
@@ -53,6 +54,7 @@ def feedback_on(history: History, candidate: Candidate) -> Feedback:
         speedup=speedup,
         showings=[_showing(history, candidate, n) for n in history.by_weight] if speedup else [],
         faults=faults[:SHOWN_FAULTS],
+        is_rolled_back=bool(history.bar_on(Entry(candidate=candidate))),
     )
 
 

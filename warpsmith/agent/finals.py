@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from warpsmith.agent.history import History
 from warpsmith.evaluators.evaluation import WINNING_MARGIN, Entry, Evaluation, Lead, Verdict
-from warpsmith.storage.records import Attempt
+from warpsmith.storage.records import Attempt, Winner
 
 MAX_FINALS = 2  # of one candidate on one workload; more would only give luck more chances
 DRIFT = 1.2  # two cards of one kind differ by much less
@@ -26,6 +26,7 @@ def finalist(history: History, workload: int) -> Entry | None:
         best = min(best, holder.lead.time, *(a.evaluation.timings[workload].time for a in claims))
     for attempt in history.contenders(workload):
         finals = history.confirmations(attempt.candidate, workload)
+        finals = [final for final in finals if not history.bar_on(final.entry, workload)]
         if (
             attempt.evaluation.timings[workload].time * WINNING_MARGIN < best
             and attempt.candidate.origin != "user"
@@ -36,10 +37,23 @@ def finalist(history: History, workload: int) -> Entry | None:
     return None
 
 
-def takes_over(history: History, lead: Lead) -> bool:
-    holder = history.winners.get(lead.workload)
+def takes_over(history: History, lead: Lead, holder: Winner | None) -> bool:
     is_best = lead.wins and (holder is None or lead.speedup > holder.lead.speedup)
     return is_best or history.is_invariant
+
+
+def wins_under_the_bars(history: History) -> list[Winner]:
+    """As if what was rolled back had never run, so a lead that lost to it counts again."""
+    wins: list[Winner] = []
+    holders: dict[int, Winner] = {}
+    for attempt in history.attempts:
+        entry = attempt.entry
+        for lead in attempt.evaluation.leads if entry.candidate.origin != "user" else ():
+            may_win = history.stands(entry) and not history.bar_on(entry, lead.workload)
+            if may_win and takes_over(history, lead, holders.get(lead.workload)):
+                holders[lead.workload] = Winner(entry=entry, lead=lead)
+                wins.append(holders[lead.workload])
+    return wins
 
 
 def _best_overall(history: History) -> Entry | None:

@@ -1,6 +1,7 @@
 """What a run has learned so far. All of it follows from the database, so a run can be resumed."""
 
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 from warpsmith.evaluators.device import Device
 from warpsmith.evaluators.evaluation import (
@@ -21,6 +22,9 @@ from warpsmith.storage.plan import Plan
 from warpsmith.storage.queries import attempts_of, find_run, survey_of
 from warpsmith.storage.records import Attempt, Winner
 
+if TYPE_CHECKING:  # it loads torch, which the listings do not wait for
+    from warpsmith.agent.bars import Bar
+
 Proposal = Entry | Attempt
 """Something to judge, or a reply that has its verdict already because it holds no code."""
 
@@ -38,6 +42,7 @@ class History:
     """A bench measures the search: it inherits no winner, and PyTorch's ops alone cannot win."""
     repeats: dict[Candidate, str] = field(default_factory=dict)
     """The candidates that were dropped, and the names of those that they repeat."""
+    bars: "list[Bar]" = field(default_factory=list)
     attempts: list[Attempt] = field(default_factory=list, init=False)
     _by_source: dict[str, list[Attempt]] = field(default_factory=dict, init=False)
 
@@ -140,8 +145,15 @@ class History:
 
     def contenders(self, workload: int) -> list[Attempt]:
         """The ranking of those that may win."""
-        ranking = self.ranking(workload)
+        ranking = [a for a in self.ranking(workload) if not self.bar_on(a.entry, workload)]
         return [a for a in ranking if not self.is_in_bench or self.has_kernel(a.candidate)]
+
+    def bar_on(self, entry: Entry, workload: int | None = None) -> "Bar | None":
+        """The rollback that keeps it from winning on that workload, or on any of them."""
+        workloads = [each.sizes for each in self.task.workloads]
+        if workload is not None and not self.is_invariant:  # where one kernel serves them all
+            workloads = [workloads[workload]]
+        return next((bar for bar in self.bars if bar.covers(entry, workloads)), None)
 
     def stands(self, entry: Entry) -> bool:
         return not self.failure_of(entry.candidate) and not self._fault_in(entry)

@@ -1,7 +1,7 @@
 """Proposes the kernels that behave like the reference: the library's, and earlier winners."""
 
 from collections.abc import Callable, Iterator, Sequence
-from functools import cache
+from functools import cache, partial
 from itertools import islice
 
 from warpsmith.agent.history import History
@@ -30,18 +30,28 @@ def library_proposals(
     library = _from_library(history, matcher, note)
     # Earlier winners stand again, or a keyless run could replace what a model once found.
     earlier = [_again(route.entry.candidate) for r in ours for route in r.routes if route.entry]
-    candidates = [*library, *earlier]
+    may_win = partial(_may_win, history, note)
+    candidates = list(filter(may_win, [*library, *earlier]))
     if not _is_built_in(target):  # whose figures must not depend on what else was optimized
         # Where the reference has changed, a winner may need an adapter or another epsilon.
         is_unchanged = any(r.context.fingerprint == target.fingerprint for r in ours)
-        known = {kernel_in(each.source) for each in (candidates if is_unchanged else library)}
+        known = {kernel_in(each.source) for each in library + earlier * is_unchanged}
         nearby = [release for release in releases if release.device.type == device.type]
-        borrowed = _from_releases(nearby, history, matcher, known)
+        found = _from_releases(nearby, history, matcher, known)
+        borrowed = (each for each in found if may_win(each[0]))
         for candidate, adapter in islice(borrowed, MOST_BORROWED):
             if all(candidate.source != each.source for each in candidates):
                 note(f"Trying {candidate.name}, a winner of {adapter.description}.")
                 candidates.append(candidate)
     return [Entry(candidate=candidate) for candidate in candidates]
+
+
+def _may_win(history: History, note: Note, candidate: Candidate) -> bool:
+    """One that is barred in every configuration is not worth the judge's time."""
+    bar = history.bar_on(Entry(candidate=candidate))
+    if bar and not history.of(candidate):  # the trials tell of those that they have timed
+        note(bar.explanation(candidate.name))
+    return not bar
 
 
 def _from_library(history: History, matcher: Matcher, note: Note) -> list[Candidate]:

@@ -60,6 +60,7 @@ def precedents(history: History, database: Database) -> list[Precedent]:
     ]
     likeness = {each: _likeness(ours, _operations(_text_of(context))) for context, each in found}
     judged = {kernel_in(each.source) for each in history.candidates}
+    judged |= {bar.kernel for bar in history.bars if not bar.entry}  # a copy could not win
     nearest: dict[str, Precedent] = {}
     for each in sorted(likeness, key=lambda each: (-likeness[each], -(each.speedup or 0))):
         source = each.candidate.source

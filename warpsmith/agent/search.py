@@ -60,6 +60,7 @@ class Search:
         history = self.history
         if self._library is None:
             self.trials.measure_baseline()
+            self.trials.follow_rollbacks()
             self._library = library_proposals(history, self._database, self._progress.note)
         self.trials.judge(self._library)
         history.exchanges = exchanges_of(self._database, self.journal.run)

@@ -3,9 +3,17 @@
 import time
 from collections.abc import Sequence
 from functools import partial
+from itertools import takewhile
 
+from warpsmith.agent.bars import bars_on
 from warpsmith.agent.clock import Clock
-from warpsmith.agent.finals import against_the_survey, doubts, finalists, takes_over
+from warpsmith.agent.finals import (
+    against_the_survey,
+    doubts,
+    finalists,
+    takes_over,
+    wins_under_the_bars,
+)
 from warpsmith.agent.history import History, Proposal
 from warpsmith.agent.progress import Progress
 from warpsmith.agent.syntax import essence
@@ -16,8 +24,9 @@ from warpsmith.evaluators.evaluator import Evaluator
 from warpsmith.kernels.candidate import Candidate
 from warpsmith.shipping.release import next_routes
 from warpsmith.storage.journal import Journal
-from warpsmith.storage.queries import current_release, earlier_artifacts, find_run
-from warpsmith.storage.records import Attempt, Winner
+from warpsmith.storage.queries import earlier_artifacts, find_run
+from warpsmith.storage.records import Attempt, Release, Winner
+from warpsmith.storage.releases import all_releases
 from warpsmith.workers.pipeline import Orders, Stage, judge_all, retried
 from warpsmith.workers.workers import Workers, ask
 
@@ -41,6 +50,7 @@ class Trials:
         self._clock = clock or Clock()
         self._to_examine = to_examine or Orders(workers, "examine", self._task)
         self._to_tune = Orders(workers, "tune", self._task)
+        self._skipped: set[str] = set()
 
     def measure_baseline(self) -> None:
         """PyTorch, and then the user's own kernel."""
@@ -98,13 +108,18 @@ class Trials:
 
     def confirm_leaders(self) -> None:
         history = self.history
+        self.follow_rollbacks()
         while waiting := finalists(history):
             if any(each.evaluation.stage == "confirm" for each in history.infra_errors):
                 return  # the next would meet the same trouble, at the same cost
             entry, workloads = _by_entry(waiting)[0]
             own = {position: own.entry for position, own in history.own.items()}
             evaluation = self._confirm(entry, workloads, own, find_ranges=True)
-            wins = [lead for lead in evaluation.leads if takes_over(history, lead)]
+            wins = [
+                lead
+                for lead in evaluation.leads
+                if takes_over(history, lead, history.winners.get(lead.workload))
+            ]
             self._record(entry.candidate, evaluation, wins)
             for doubt in doubts(history, evaluation):
                 self._progress.note(doubt)
@@ -124,15 +139,31 @@ class Trials:
     def release(self) -> None:
         """Does nothing if the current release already holds the same."""
         history = self.history
-        own = {
-            position: own
-            for position, own in history.own.items()
-            if own.lead.wins and history.examination(own.entry.candidate).is_exportable
-        }
-        run = find_run(self.journal.database, self.journal.run)
-        current = current_release(self.journal.database, run.task.context.name, run.device.kind)
-        if routes := next_routes(run, history.attempts, own, current):
-            self.journal.add_release(routes)
+        while True:  # again if a rollback or another run's release came in between
+            releases = self.follow_rollbacks()
+            own = {
+                position: own
+                for position, own in history.own.items()
+                if own.lead.wins and history.examination(own.entry.candidate).is_exportable
+                if not history.bar_on(own.entry, position)
+            }
+            run = find_run(self.journal.database, self.journal.run)
+            current = next((each for each in reversed(releases) if not each.withdrawn), None)
+            routes = next_routes(run, history.attempts, own, current)
+            if not routes or self.journal.add_release(routes, releases):
+                return
+
+    def follow_rollbacks(self) -> list[Release]:
+        """One may come at any time. Gives the releases that the bars now rest on."""
+        history, context = self.history, self._task.context
+        releases = all_releases(self.journal.database, context.name, history.device.kind)
+        had_bars, history.bars = bool(history.bars), bars_on(context, releases)
+        if had_bars or any(release.withdrawn for release in releases):
+            if (wins := wins_under_the_bars(history)) != history.wins:
+                self.journal.set_wins(wins)
+                history.wins = wins
+            self._tell_what_is_skipped()
+        return releases
 
     def unjudged(self, proposals: Sequence[Proposal]) -> list[Proposal]:
         """Without those that repeat another."""
@@ -148,6 +179,18 @@ class Trials:
                     self._progress.note(f"{candidate.name} repeats {known[key].name}.")
                 self.history.repeats[candidate] = known[key].name
         return new
+
+    def _tell_what_is_skipped(self) -> None:
+        """Those that would have been finalists, and the user's own kernel."""
+        history = self.history
+        for position in range(len(self._task.workloads)):
+            entries = [attempt.entry for attempt in history.ranking(position)]
+            ahead = list(takewhile(partial(history.bar_on, workload=position), entries))
+            for entry in ahead + [own.entry for n, own in history.own.items() if n == position]:
+                bar = history.bar_on(entry, position)
+                if bar and (text := bar.explanation(entry.candidate.name)) not in self._skipped:
+                    self._skipped.add(text)
+                    self._progress.note(text)
 
     def _run(self, stage: Stage, entries: list[Entry]) -> None:
         if not entries or self._clock.is_spent:

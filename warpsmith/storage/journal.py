@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from sqlalchemy import delete, func, select
+from sqlalchemy import delete, select
 from sqlalchemy.orm import Session
 
 from warpsmith.context.capture import Capture
@@ -16,7 +16,8 @@ from warpsmith.storage.database import Database
 from warpsmith.storage.exchange import Request
 from warpsmith.storage.owner import is_alive_here, this_process
 from warpsmith.storage.plan import Plan
-from warpsmith.storage.records import Attempt, Command, Route, Status, Winner
+from warpsmith.storage.records import Attempt, Command, Release, Route, Status, Winner
+from warpsmith.storage.releases import locked_releases
 from warpsmith.storage.tables import (
     BenchRow,
     CandidateRow,
@@ -149,18 +150,39 @@ class Journal:
                 key = {"run_id": self.run, "workload": lead.workload, "speedup": lead.speedup}
                 session.execute(delete(WinnerRow).filter_by(**key))
 
-    def add_release(self, routes: Sequence[Route]) -> None:
+    def set_wins(self, wins: Sequence[Winner]) -> None:
+        """In place of the earlier ones. Each was measured by one of the run's evaluations."""
+        query = select(EvaluationRow).join(CandidateRow).where(CandidateRow.run_id == self.run)
+        with self._writing() as (session, _):
+            session.execute(delete(WinnerRow).filter_by(run_id=self.run))
+            for win in wins:
+                rows = session.scalars(query.filter_by(digest=win.entry.candidate.digest)).all()
+                lead = win.lead.model_dump(mode="json")
+                session.add(
+                    WinnerRow(
+                        run_id=self.run,
+                        evaluation=next(row for row in rows if lead in row.details["leads"]),
+                        workload=win.lead.workload,
+                        speedup=win.lead.speedup,
+                    )
+                )
+
+    def add_release(self, routes: Sequence[Route], seen: Sequence[Release] | None = None) -> bool:
+        """It adds none if the releases are no longer those that were `seen`."""
         with self._writing() as (session, run):
-            same = (ReleaseRow.name == run.name, ReleaseRow.device_kind == run.device["kind"])
-            last = session.scalar(select(func.max(ReleaseRow.number)).where(*same))
+            rows = locked_releases(session, run.name, run.device["kind"])
+            states = [(each.number, bool(each.withdrawn)) for each in rows]
+            if seen is not None and states != [(r.number, bool(r.withdrawn)) for r in seen]:
+                return False
             row = ReleaseRow(
                 name=run.name,
                 device_kind=run.device["kind"],
-                number=(last or 0) + 1,
+                number=rows[-1].number + 1 if rows else 1,
                 run_id=self.run,
                 routes=[route.model_dump(mode="json") for route in routes],
             )
             session.add(row)
+            return True
 
     def end(self, status: Status, reason: str = "") -> None:
         with self._writing() as (_, run):

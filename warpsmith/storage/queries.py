@@ -135,6 +135,8 @@ def _run(session: Session, row: RunRow) -> Run:
     judged = select(func.count(EvaluationRow.candidate_id.distinct())).join(CandidateRow)
     replies = session.scalars(select(ExchangeRow.reply).filter_by(run_id=row.id))
     plan = Plan.model_validate(row.plan)
+    made = select(ReleaseRow.number, ReleaseRow.withdrawn).filter_by(run_id=row.id)
+    release = session.execute(made.order_by(ReleaseRow.number.desc()).limit(1)).first()
     return Run.model_validate(
         {
             "id": row.id,
@@ -151,7 +153,8 @@ def _run(session: Session, row: RunRow) -> Run:
             "candidates": session.scalar(judged.where(CandidateRow.run_id == row.id)),
             "baselines": row.baselines,
             "wins": wins,
-            "release": session.scalar(select(func.max(ReleaseRow.number)).filter_by(run_id=row.id)),
+            "release": release and release.number,
+            "is_rolled_back": bool(release and release.withdrawn),
             "usage": Usage.of(map(Reply.model_validate, filter(None, replies)), plan),
             "seconds": row.seconds,
             "device_seconds": row.device_seconds,

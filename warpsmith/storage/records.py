@@ -76,6 +76,8 @@ class Run(Value, frozen=True):
     """Each that took the lead on a workload and still stands, the latest last."""
     release: int | None
     """The number of the last release that this run made."""
+    is_rolled_back: bool = False
+    """Whether that release is withdrawn."""
     usage: Usage = Usage()
     seconds: float = 0.0
     """That were spent on it, or in waiting for its model."""

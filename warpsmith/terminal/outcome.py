@@ -50,6 +50,6 @@ def _next_words(runs: list[Run], bench: int | None, is_waiting: bool) -> list[st
     again = ["resume", *(["--bench", str(bench)] if bench else (str(run.id) for run in runs))]
     if any(run.status not in ("finished", "invalid") for run in runs):
         return again
-    if any(run.wins or run.release for run in runs):
+    if any((run.wins or run.release) and not run.is_rolled_back for run in runs):
         return ["export", "fast_ops", *(run.task.context.name for run in runs if len(runs) == 1)]
     return ["show", str(runs[0].id)] if runs[0].plan.model else [*again, "--model", "NAME"]

@@ -61,6 +61,7 @@ def run_json(run: Run, measured: Mapping[int, Winner] | None = None) -> dict[str
         "candidates": run.candidates,
         "speedup": run.speedup,
         "release": run.release,
+        "rolled_back": run.is_rolled_back,
         "workloads": workloads,
     }
 
@@ -159,14 +160,18 @@ def print_run(run: Run) -> None:
         out.print(f"It stood at {', '.join(figures)}.")
     if run.task.context.batch_invariant:
         out.print("The baseline need not be batch invariant, so a speedup under 1 is that cost.")
+    if run.is_rolled_back:
+        out.print(f"Its release {run.release} was rolled back.")
+    made = None if run.is_rolled_back else run.release
     if run.speedup is None and run.task.context.batch_invariant:
         out.print("No winner: no candidate was both correct and batch invariant.", style="bold")
     elif run.speedup is None:
-        release = f" Release {run.release} holds the baseline." if run.release else ""
+        release = f" Release {made} holds the baseline." if made else ""
         out.print(f"No winner: nothing held a lead over the baseline.{release}", style="bold")
     else:
-        release = f"This is release {run.release}." if run.release else "It made no new release."
-        out.print(f"{times(run.speedup)} the baseline overall. {release}", style="bold")
+        release = f" This is release {made}." if made else " It made no new release."
+        release *= not run.is_rolled_back
+        out.print(f"{times(run.speedup)} the baseline overall.{release}", style="bold")
 
 
 def spending(usage: Usage) -> str:
