@@ -10,6 +10,7 @@ from typing import Annotated, Any
 import typer
 
 from warpsmith.errors import BadInput
+from warpsmith.terminal.load import load
 from warpsmith.terminal.options import (
     BatchInvariant,
     BenchNumber,
@@ -29,6 +30,7 @@ from warpsmith.terminal.options import (
 from warpsmith.terminal.releases import releases, rollback
 from warpsmith.terminal.reporting import exit_with, reported, require_extra
 from warpsmith.terminal.serve import serve
+from warpsmith.terminal.serve_ops import serve_ops
 
 app = typer.Typer(
     help="Finds, verifies and ships faster kernels for PyTorch ops.",
@@ -368,6 +370,8 @@ def export(
 
 
 app.command()(serve)
+app.command()(serve_ops)
+app.command()(load)
 
 
 @app.command()

@@ -43,6 +43,16 @@ def all_releases(
         return list(map(release_from, session.scalars(_query(name, device_kind))))
 
 
+def standing_by_number(database: Database, device_kind: str) -> dict[str, dict[int, bool]]:
+    """For each name, whether each release stands. Cheap enough to ask every second."""
+    query = select(ReleaseRow.name, ReleaseRow.number, ReleaseRow.withdrawn)
+    found: dict[str, dict[int, bool]] = {}
+    with database.transaction() as session:
+        for name, number, withdrawn in session.execute(query.filter_by(device_kind=device_kind)):
+            found.setdefault(name, {})[number] = withdrawn is None
+    return found
+
+
 def standings(database: Database, name: str | None = None) -> list[Standing]:
     releases = all_releases(database, name)
     if name is not None and not releases:

@@ -7,6 +7,8 @@ from typing import Annotated, Any, Literal, TypeVar
 
 from typer import Argument, BadParameter, Option
 
+from warpsmith.errors import BadInput
+
 Command = TypeVar("Command", bound=Callable[..., None])
 LARGEST_NUMBER = 999_999_999  # that every database's integer holds
 
@@ -54,6 +56,9 @@ RandomWeights = Annotated[
 ]
 Host = Annotated[str, Option(help="The address to listen on.")]
 Port = Annotated[int, Option(min=0, max=65535, help="0 takes a free one.")]
+Pins = Annotated[
+    list[str] | None, Option(metavar="NAME=NUMBER", help="Keep a release; 0 for none.")
+]
 BenchNumber = Annotated[int | None, Option(min=1, max=LARGEST_NUMBER, help="A bench's number.")]
 FallbackModel = Annotated[str | None, Option(help="The model to go on with if the first fails.")]
 
@@ -96,3 +101,14 @@ def with_plan_options(command: Command) -> Command:
 
 def given(options: Mapping[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in options.items() if value is not None}
+
+
+def pins_in(texts: list[str] | None) -> dict[str, int]:
+    pins: dict[str, int] = {}
+    for text in texts or ():
+        name, _, number = text.rpartition("=")
+        if not (name and number.isdecimal() and len(number) <= len(str(LARGEST_NUMBER))):
+            raise BadInput(f"--pin takes NAME=NUMBER, unlike {text!r}. See `warpsmith releases`.")
+        if pins.setdefault(name, int(number)) != int(number):
+            raise BadInput(f"--pin gives {name!r} two numbers. Keep one.")
+    return pins

@@ -1,0 +1,1 @@
+"""Serves releases over HTTP, with tensors in and out as safetensors."""
