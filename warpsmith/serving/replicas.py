@@ -55,6 +55,7 @@ def serve_replicas(
 
 @contextmanager
 def _open_proxy(settings: Settings, name: str, replicas: int, note: Note) -> Iterator[ASGIApp]:
+    os.environ.setdefault("RAY_COLOR_PREFIX", "0")  # Ray would colour a log file too
     address = os.environ.get("RAY_ADDRESS")
     ray = _on_a_cluster(address, settings, replicas) if address else _here(settings, replicas)
     with ray as place, _deployed(place, settings, name, replicas, note) as handle:
@@ -105,7 +106,8 @@ def _deployed(
 ) -> Iterator[Any]:
     from ray import serve
 
-    logging.getLogger("ray.serve").disabled = True  # here, it only narrates
+    # Serve sets its logger's level anew, and would narrate each step.
+    logging.getLogger("ray.serve").addFilter(lambda record: record.levelno >= logging.ERROR)
     before = serve.status()
     is_shared = bool(before.applications or before.proxies)
     application = f"warpsmith-{secrets.token_hex(4)}"

@@ -162,14 +162,14 @@ def _key(variable: str | None) -> str:
 def _prompts(
     file: Path | None, length: int | None, vocabulary: int | None, chat: bool
 ) -> Iterator["Prompt"]:
-    from warpsmith.serving.load.prompts import random_ids, random_words, read_prompts, tagged
+    from warpsmith.serving.load.prompts import random_ids, random_words, read_texts, tagged
 
     if file and (length or vocabulary):
         raise BadInput("--prompts goes with neither --prompt-tokens nor --token-ids. Choose one.")
     if vocabulary and chat:
         raise BadInput("A chat takes no token ids. Leave out --chat or --token-ids.")
     if file:
-        return tagged(read_prompts(file))
+        return tagged(read_texts(file))
     length = length or PROMPT_TOKENS
     return random_ids(length, vocabulary) if vocabulary else random_words(length)
 

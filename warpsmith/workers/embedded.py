@@ -54,6 +54,8 @@ def embedded_ray(
             "OMP_NUM_THREADS": str(torch.get_num_threads()),  # Ray would set 1
             "OPENAI_API_KEY": None,
         }
+        if shows_output:  # Serve's controller warns of its own use of Ray
+            environment["PYTHONWARNINGS"] = "ignore::DeprecationWarning"
         watch = None
         try:
             with _environment(environment):

@@ -1,12 +1,11 @@
 """Endless prompts, of which no two begin alike, so that no prefix cache can answer them."""
 
 import itertools
-import json
 import random
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from warpsmith.errors import UnreadableFile
+from warpsmith.tracing.model.prompts import read_prompts
 
 Prompt = str | list[int]
 # After a space, each is one token for the usual tokenizers.
@@ -37,28 +36,15 @@ def tagged(texts: Sequence[str]) -> Iterator[Prompt]:
         yield f"{tag}\n\n{text}"
 
 
-def read_prompts(path: Path) -> list[str]:
-    """One a line. In a .jsonl file, a line is a string or an object with a "prompt"."""
-    try:
-        lines = path.read_text(encoding="utf-8-sig").split("\n")
-    except (OSError, UnicodeError) as error:
-        raise UnreadableFile(f"Cannot read prompts from {path}: {error}.") from None
-    texts = [
-        _from_json(line, f"Line {number} of {path}") if path.suffix == ".jsonl" else line
-        for number, line in enumerate(lines, 1)
-        if line.strip()
-    ]
-    if not texts:
-        raise UnreadableFile(f"{path} holds no prompt. Write one on each line.")
-    return texts
+def read_texts(path: Path) -> list[str]:
+    """From a file as `capture` takes it. The messages of a chat become one text."""
+    return ["".join(map(chr, prompt)) for prompt in read_prompts(path, _Characters())]
 
 
-def _from_json(line: str, place: str) -> str:
-    try:
-        value = json.loads(line)
-    except ValueError:
-        value = None
-    text = value.get("prompt") if isinstance(value, dict) else value
-    if not isinstance(text, str):
-        raise UnreadableFile(f'{place} must be a JSON string, or an object with one as "prompt".')
-    return text
+class _Characters:
+    """In place of a tokenizer, since the server has the real one."""
+
+    chat_template = None
+
+    def __call__(self, text: str) -> dict[str, Iterator[int]]:
+        return {"input_ids": map(ord, text)}
