@@ -2,11 +2,15 @@ from datetime import UTC, datetime
 
 import pytest
 
-from warpsmith.evaluators.evaluation import Baseline, Entry, Lead
+from warpsmith.context.source import ContextSource
+from warpsmith.evaluators.evaluation import Baseline, Entry, Evaluation, Lead, Task, Verdict
 from warpsmith.evaluators.machine import describe_device
 from warpsmith.evaluators.ranges import only
 from warpsmith.kernels.candidate import Candidate
-from warpsmith.storage.records import Release, Route, Winner
+from warpsmith.kernels.catalog import read_target
+from warpsmith.storage.journal import Journal, add_run
+from warpsmith.storage.plan import Plan
+from warpsmith.storage.records import Attempt, Release, Route, Winner
 
 
 @pytest.fixture
@@ -75,3 +79,30 @@ def problem_file(tmp_path):
         return path
 
     return write
+
+
+@pytest.fixture
+def publish(database, routes):
+    """Records a run whose kernel won. Without a source, its release withdraws the kernels."""
+
+    def record(
+        path, source="run = None", origin="model", model=None, reason="It is right", ranges=None
+    ):
+        context = path if isinstance(path, ContextSource) else read_target(path)
+        task, device = Task.of(context, "cpu", 10), describe_device("cpu")
+        journal = Journal(database, add_run(database, "optimize", task, device, Plan(model=model)))
+        found = [Route(workload=workload, runs="eager") for workload in task.workloads]
+        if source:
+            found = routes(context, source, ranges, origin)
+            evaluation = Evaluation(
+                stage="confirm",
+                verdict=Verdict.CORRECT,
+                reason=reason,
+                error=0.25,
+                leads=[route.lead for route in found],
+            )
+            journal.add_attempt(Attempt(candidate=found[0].entry.candidate, evaluation=evaluation))
+        journal.add_release(found)
+        journal.end("finished")
+
+    return record

@@ -4,40 +4,9 @@ import pytest
 from markdown_it import MarkdownIt
 
 from warpsmith.errors import CannotExport
-from warpsmith.evaluators.evaluation import Evaluation, Task, Verdict
-from warpsmith.evaluators.machine import describe_device
-from warpsmith.kernels.catalog import read_target
 from warpsmith.shipping.files import export
-from warpsmith.storage.journal import Journal, add_run
-from warpsmith.storage.plan import Plan
-from warpsmith.storage.records import Attempt, Route
 
 EXTRAS = ["test", "benchmark", "report"]
-
-
-@pytest.fixture
-def publish(database, routes):
-    """Records a run whose kernel won. Without a source, its release withdraws the kernels."""
-
-    def record(path, source="run = None", origin="model", model=None, reason="It is right"):
-        context = read_target(path)
-        task, device = Task.of(context, "cpu", 10), describe_device("cpu")
-        journal = Journal(database, add_run(database, "optimize", task, device, Plan(model=model)))
-        found = [Route(workload=workload, runs="eager") for workload in task.workloads]
-        if source:
-            found = routes(context, source, origin=origin)
-            evaluation = Evaluation(
-                stage="confirm",
-                verdict=Verdict.CORRECT,
-                reason=reason,
-                error=0.25,
-                leads=[route.lead for route in found],
-            )
-            journal.add_attempt(Attempt(candidate=found[0].entry.candidate, evaluation=evaluation))
-        journal.add_release(found)
-        journal.end("finished")
-
-    return record
 
 
 def contents(folder):

@@ -64,7 +64,7 @@ class Dispatcher:
         is_invariant: bool = False,
     ) -> None:
         self.kernel_calls: Counter[str] = Counter()
-        self._reference = reference
+        self.reference = reference
         self._fallback = _with_a_warning(reference) if is_invariant else reference
         self._inputs = inputs
         self._mutated = [position for position, each in enumerate(inputs) if each.mutated]
@@ -101,6 +101,13 @@ class Dispatcher:
                     for sizes in filter(partial(is_whole, self._axes), _sizes_to_compile(rule)):
                         self._call(rule, self._valid_inputs(sizes, device))
 
+    def valid_inputs_like(self, inputs: Sequence[torch.Tensor]) -> list[torch.Tensor]:
+        sizes = sizes_in(self._axes, [list(map(int, x.shape)) for x in inputs])
+        if sizes is None:
+            raise ValueError(f"The inputs must have the axes {self._axes}.")
+        valid = self._valid_inputs(sizes, inputs[0].device)
+        return [each.to(x.dtype) for each, x in zip(valid, inputs, strict=True)]
+
     def _valid_inputs(self, sizes: Mapping[str, int], device: torch.device) -> list[torch.Tensor]:
         inputs = []
         for axes, dtype, valid, _, layouts, indexes in self._inputs:
@@ -124,7 +131,7 @@ class Dispatcher:
     def _load(self, rule: Rule) -> Callable[..., Any]:
         kernel: Callable[..., Any]
         if rule.kernel == "compiled":
-            kernel = compiled_for_each_shape(self._reference)
+            kernel = compiled_for_each_shape(self.reference)
         else:
             names = vars(load_module(self._sources[rule.kernel], f"{rule.kernel}.py"))
             if "build" in names:

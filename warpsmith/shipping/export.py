@@ -3,12 +3,14 @@
 import re
 from collections.abc import Mapping, Sequence
 
+import torch
+
 from warpsmith.context import axes, layout, module
 from warpsmith.evaluators.ranges import only
 from warpsmith.evaluators.rivals import COMPILE_MODES
 from warpsmith.kernels import catalog, compilers, toolchain
 from warpsmith.shipping import dispatch, recovery
-from warpsmith.shipping.dispatch import Rule
+from warpsmith.shipping.dispatch import Declared, Rule
 from warpsmith.shipping.embedding import embedded, readable_literal
 from warpsmith.storage.records import Release, Route
 from warpsmith.template import render
@@ -33,6 +35,26 @@ def render_export(releases: Sequence[Release]) -> str:
     )
 
 
+def dispatcher_of(release: Release) -> recovery.RecoveringDispatcher:
+    """As its exported file makes one, except that it never calls torch.compile."""
+    context, routes = release.context, release.routes
+    names = vars(module.load_module(context.reference, f"{context.function}_reference.py"))
+    inputs = [
+        Declared(x.axes, getattr(torch, x.dtype), x.valid_value, x.mutated, x.layouts, x.indexes)
+        for x in context.inputs
+    ]
+    rules = [rule_of(release, route) for route in routes]
+    rules = [r._replace(kernel="eager") if r.kernel == "compiled" else r for r in rules]
+    sources = {kernel_name(r): r.entry.candidate.source for r in routes if r.entry}
+    return recovery.RecoveringDispatcher(
+        names[context.function], inputs, rules, sources, _headers_of(sources)
+    )
+
+
+def _headers_of(sources: Mapping[str, str]) -> dict[str, str]:
+    return {n: text for n, text in catalog.headers().items() if n in "".join(sources.values())}
+
+
 def routes_of(releases: Sequence[Release]) -> list[tuple[Release, Route]]:
     """Those that an export of these releases holds."""
     return [
@@ -47,10 +69,9 @@ def tables(
     routes: Sequence[tuple[Release, Route]], sources: Mapping[str, str]
 ) -> dict[str, object]:
     """What the templates `kernels` and `rules` take."""
-    included = {n: text for n, text in catalog.headers().items() if n in "".join(sources.values())}
     return {
         "sources": {name: readable_literal(source) for name, source in sources.items()},
-        "headers": {name: readable_literal(text) for name, text in included.items()},
+        "headers": {name: readable_literal(text) for name, text in _headers_of(sources).items()},
         "rules": [(_comment(release, route), rule_of(release, route)) for release, route in routes],
     }
 

@@ -15,6 +15,7 @@ from warpsmith.kernels import catalog
 from warpsmith.shipping.companions import BENCHMARK_MARK, TEST_MARK, render_benchmark, render_test
 from warpsmith.shipping.export import MARK, render_export
 from warpsmith.shipping.model_new import MODEL_NEW_MARK, render_model_new
+from warpsmith.shipping.package import PROJECT, earlier_package, render_package
 from warpsmith.shipping.report import REPORT_MARK, render_report
 from warpsmith.shipping.solution import render_solution
 from warpsmith.storage.database import Database
@@ -22,7 +23,7 @@ from warpsmith.storage.queries import current_releases
 from warpsmith.storage.records import Release
 from warpsmith.value import Value
 
-Kind = Literal["kernels", "test", "benchmark", "report", "model-new", "solution"]
+Kind = Literal["kernels", "test", "benchmark", "report", "model-new", "solution", "package"]
 
 
 class Written(Value, frozen=True):
@@ -39,11 +40,16 @@ class _Format(NamedTuple):
 
 
 def export(
-    database: Database, folder: Path, targets: Sequence[str] = (), extras: Collection[Kind] = ()
+    database: Database,
+    folder: Path,
+    targets: Sequence[str] = (),
+    extras: Collection[Kind] = (),
+    package: str | None = None,
 ) -> list[Written]:
     """For each target, or for every context that has a release.
 
-    The extras of an earlier export are written again, or they would describe another release.
+    The extras and the package of an earlier export are written again, or they would describe
+    another release.
     """
     by_name: dict[str, list[Release]] = {}
     for release in current_releases(database):
@@ -63,13 +69,14 @@ def export(
                         f"{files[path].name} and {name} would both write {path}. "
                         "Export them into different folders."
                     )
-                if (path.exists() or path.is_symlink()) and not is_earlier:
-                    raise CannotExport(
-                        f"{path} exists, and is not an earlier export. "
-                        "Move it, or name another folder."
-                    )
+                _require_replaceable(path, mark)
                 files[path] = Written(name=name, kind=kind, path=path)
                 texts[path] = render(by_name[name])
+        if package is None and names:
+            package = earlier_package(folder)
+        if package is not None:
+            texts |= _of_package(folder, package, {name: by_name[name] for name in names})
+            files[folder / PROJECT] = Written(name=package, kind="package", path=folder / PROJECT)
         _write(texts)
     except OSError as error:
         raise CannotExport(
@@ -87,6 +94,27 @@ def _formats(database: Database) -> dict[Kind, _Format]:
         "model-new": _Format("{name}_model_new.py", MODEL_NEW_MARK, render_model_new),
         "solution": _Format("{name}.solution.json", MARK, render_solution),
     }
+
+
+def _of_package(
+    folder: Path, package: str, by_name: Mapping[str, Sequence[Release]]
+) -> dict[Path, str]:
+    if (earlier := earlier_package(folder)) not in (None, package):
+        raise CannotExport(
+            f"{folder} holds the package {earlier}. Keep that name, or name another folder."
+        )
+    texts = render_package(folder, package, by_name)
+    for path in texts:
+        _require_replaceable(path, MARK)
+    return texts
+
+
+def _require_replaceable(path: Path, mark: str) -> None:
+    is_earlier = path.is_file() and _first_source(path).startswith(mark)
+    if (path.exists() or path.is_symlink()) and not is_earlier:
+        raise CannotExport(
+            f"{path} exists, and is not an earlier export. Move it, or name another folder."
+        )
 
 
 def _first_source(path: Path) -> str:

@@ -26,7 +26,7 @@ class RecoveringDispatcher(Dispatcher):
                 raise
             if self._mutated and rule.kernel in self._loaded:
                 raise  # it may have changed an input, which the reference would change again
-            result = self._reference(*inputs)  # if this raises too, the inputs are at fault
+            result = self.reference(*inputs)  # if this raises too, the inputs are at fault
             self._rules = [other for other in self._rules if other.kernel != rule.kernel]
             self._choose.cache_clear()
             warnings.warn(f"{rule.kernel} failed, so PyTorch takes over: {error}", stacklevel=4)
