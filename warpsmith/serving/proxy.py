@@ -71,7 +71,7 @@ class Proxy:
         await response_to(EngineFailed("No replica is ready. Try again."))(scope, receive, send)
 
     async def _metrics(self) -> Response:
-        results = []
+        results: list[Any] = []
         with suppress(TimeoutError, RayError, RayServeException):
             asked = self._handle.broadcast("metrics")
             results = await asked.results_async(timeout_s=WAIT_SECONDS, return_exceptions=True)

@@ -55,7 +55,8 @@ def serve_replicas(
 
 @contextmanager
 def _open_proxy(settings: Settings, name: str, replicas: int, note: Note) -> Iterator[ASGIApp]:
-    os.environ.setdefault("RAY_COLOR_PREFIX", "0")  # Ray would colour a log file too
+    for variable in ("RAY_COLOR_PREFIX", "RAY_DEDUP_LOGS"):  # each replica's notes, as plain text
+        os.environ.setdefault(variable, "0")
     address = os.environ.get("RAY_ADDRESS")
     ray = _on_a_cluster(address, settings, replicas) if address else _here(settings, replicas)
     with ray as place, _deployed(place, settings, name, replicas, note) as handle:

@@ -31,7 +31,8 @@ def token_arrivals(events: Sequence[float], characters: Sequence[int], tokens: i
     """The protocol does not say which event held how many tokens, so their texts' lengths do."""
     times = np.asarray(events, dtype=np.float64)
     if tokens <= len(times):  # the server splits tokens, or each event has one
-        return times[np.linspace(0, len(times) - 1, tokens).round().astype(int)]
+        chosen: NDArray[np.int64] = np.linspace(0, len(times) - 1, tokens).round().astype(int)
+        return times[chosen]
     lengths = np.maximum(characters, 1)
     beyond_one = np.cumsum(np.maximum(tokens * lengths / lengths.sum() - 1, 0))
     extra = np.round(beyond_one / beyond_one[-1] * (tokens - len(times))).astype(int)
