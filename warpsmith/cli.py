@@ -349,12 +349,17 @@ def export(
     solution: Annotated[
         bool, typer.Option("--solution", help="Add the Solution JSON of a definition.")
     ] = False,
+    package: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="Make DIR an installable package of torch.library ops."),
+    ] = None,
     as_json: Json = False,
 ) -> None:
     """Write each release as a file that does not need warpsmith."""
     with reported(as_json):
         from warpsmith.shipping.files import Kind, export
         from warpsmith.storage.database import Database
+        from warpsmith.storage.releases import all_withdrawn
         from warpsmith.terminal.listings import list_exports
 
         asked: dict[Kind, bool] = {
@@ -366,7 +371,8 @@ def export(
         }
         extras = [kind for kind, is_asked in asked.items() if is_asked]
         with closing(Database()) as database:
-            list_exports(export(database, folder, targets or (), extras), as_json)
+            files = export(database, folder, targets or (), extras, package)
+            list_exports(files, all_withdrawn(database), as_json)
 
 
 app.command()(serve)
@@ -389,10 +395,11 @@ def winners(as_json: Json = False) -> None:
     with reported(as_json):
         from warpsmith.storage.database import Database
         from warpsmith.storage.queries import current_releases
+        from warpsmith.storage.releases import all_withdrawn
         from warpsmith.terminal.listings import list_winners
 
         with closing(Database()) as database:
-            list_winners(current_releases(database), as_json)
+            list_winners(current_releases(database), all_withdrawn(database), as_json)
 
 
 app.command()(releases)

@@ -10,8 +10,8 @@ from sqlalchemy.orm import Session
 from warpsmith.errors import BadInput, UnknownName, suggestion
 from warpsmith.storage.database import Database
 from warpsmith.storage.deployments import Deployment, last_decisions
-from warpsmith.storage.queries import release_from
-from warpsmith.storage.records import Release
+from warpsmith.storage.queries import current_releases, release_from
+from warpsmith.storage.records import Release, Route
 from warpsmith.storage.tables import ReleaseRow, now
 from warpsmith.value import Value
 
@@ -51,6 +51,30 @@ def standing_by_number(database: Database, device_kind: str) -> dict[str, dict[i
         for name, number, withdrawn in session.execute(query.filter_by(device_kind=device_kind)):
             found.setdefault(name, {})[number] = withdrawn is None
     return found
+
+
+def releases_to_export(database: Database) -> list[Release]:
+    """The current ones, and one without kernels for each name that has none left.
+
+    Its earlier export would otherwise stay as it is, with the kernel that was rolled back.
+    """
+    current = current_releases(database)
+    gone = {r.context.name: r for r in map(_without_kernels, all_withdrawn(database))}
+    return [*current, *gone.values()]
+
+
+def all_withdrawn(database: Database) -> list[Release]:
+    """The releases of the names that have none standing on any device, the newest last."""
+    standing = select(ReleaseRow.name).where(ReleaseRow.withdrawn.is_(None))
+    query = select(ReleaseRow).where(ReleaseRow.name.not_in(standing)).order_by(ReleaseRow.id)
+    with database.transaction() as session:
+        return list(map(release_from, session.scalars(query)))
+
+
+def _without_kernels(release: Release) -> Release:
+    routes = (Route(workload=route.workload, runs="eager") for route in release.routes)
+    unique = {tuple(route.workload.sizes.items()): route for route in routes}
+    return release.model_copy(update={"routes": tuple(unique.values())})
 
 
 def standings(database: Database, name: str | None = None) -> list[Standing]:
@@ -121,7 +145,7 @@ def locked_releases(
     return session.scalars(_query(name, device_kind).with_for_update()).all()
 
 
-def _query(name: str | None, device_kind: str | None) -> Select[tuple[ReleaseRow]]:
+def _query(name: str | None, device_kind: str | None) -> "Select[ReleaseRow]":
     given = {"name": name, "device_kind": device_kind}
     query = select(ReleaseRow).filter_by(**{k: v for k, v in given.items() if v is not None})
     return query.order_by(ReleaseRow.name, ReleaseRow.device_kind, ReleaseRow.number)

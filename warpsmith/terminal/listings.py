@@ -1,5 +1,6 @@
 """The lists of ops, winners and runs, and one run in full."""
 
+import shlex
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
@@ -8,7 +9,7 @@ from warpsmith.errors import UnknownName, suggestion
 from warpsmith.kernels.catalog import library_kernels, op_names, read_target
 from warpsmith.storage.exchange import Exchange
 from warpsmith.storage.records import Attempt, Release, Run, Winner
-from warpsmith.terminal.console import duration, out, print_json, print_table, printable, times
+from warpsmith.terminal.console import duration, err, out, print_json, print_table, printable, times
 from warpsmith.terminal.results import (
     attempt_json,
     kernel_json,
@@ -53,7 +54,7 @@ def list_ops(as_json: bool) -> None:
     print_table(["Op", "On a GPU", "On a CPU", "Kernels"], rows)
 
 
-def list_winners(releases: Sequence[Release], as_json: bool) -> None:
+def list_winners(releases: Sequence[Release], withdrawn: Sequence[Release], as_json: bool) -> None:
     winners = [
         (release, route.workload, Winner(entry=route.entry, lead=route.lead))
         for release in sorted(releases, key=lambda each: (each.context.name, each.device.kind))
@@ -88,8 +89,11 @@ def list_winners(releases: Sequence[Release], as_json: bool) -> None:
         ]
         headings = ["Name", "Device", "Release", "Workload", "Winner", "Time", "Speedup"]
         print_table(headings, rows, ["Release", "Time", "Speedup"])
-    else:
+    elif not withdrawn:
         out.print(f"There are no winners yet. {FIRST_STEP}")
+    if not as_json:
+        for name in sorted({release.context.name for release in withdrawn}):
+            out.print(f"Every release of {name} was rolled back. `warpsmith releases` lists them.")
 
 
 def list_runs(runs: Sequence[Run], as_json: bool) -> None:
@@ -114,13 +118,17 @@ def list_runs(runs: Sequence[Run], as_json: bool) -> None:
         out.print(f"There are no runs yet. {FIRST_STEP}")
 
 
-def list_exports(files: "Sequence[Written]", as_json: bool) -> None:
+def list_exports(files: "Sequence[Written]", withdrawn: Sequence[Release], as_json: bool) -> None:
+    for name in sorted({r.context.name for r in withdrawn} & {file.name for file in files}):
+        err.print(f"Every release of {name} was rolled back, so its file calls PyTorch.")
     if as_json:
         print_json([file.model_dump(mode="json") for file in files])
     elif files:
         out.print("\n".join(f"Wrote {file.path}" for file in files))
         where = "there" if all(file.kind == "kernels" for file in files) else f"{files[0].name}.py"
         out.print(f"Import run() from {where}, and call warmup() once at start-up.")
+        for folder in (file.path.parent for file in files if file.kind == "package"):
+            out.print(f"Or install the package: pip install {shlex.quote(str(folder.absolute()))}")
     else:
         out.print(f"There is no release to export yet. {FIRST_STEP}")
 

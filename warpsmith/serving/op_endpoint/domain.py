@@ -112,7 +112,8 @@ class Domain:
             for name, x in (constants | self._made(dict(sizes), seed)).items():
                 if name in found and (ends := _ends(x, context.inputs[name].special)):
                     is_distinct = bool(context.inputs[name].indexes) and _is_distinct(x)
-                    found[name].append(_Drawn(*map(int, ends), _is_sorted(x), is_distinct))
+                    lowest, highest = map(int, ends)
+                    found[name].append(_Drawn(lowest, highest, _is_sorted(x), is_distinct))
         return {
             name: _Drawn(
                 min(each.lowest for each in draws),

@@ -63,7 +63,7 @@ class Limited(TorchDispatchMode):
 def _bytes_made(func: Any, args: Any, kwargs: dict[str, Any]) -> int:
     # Of the ops whose size depends on values, only these two can outgrow their inputs by far.
     if func is aten.repeat_interleave.Tensor:
-        return int(args[0].double().abs().sum()) * args[0].itemsize
+        return int(args[0].double().abs().sum() * args[0].itemsize)
     if func is aten.bincount.default and args[0].numel():
         return max([int(args[0].max()) + 1, *args[2:3]]) * torch.int64.itemsize
     if func.namespace == "aten":  # another might do its work even without data

@@ -22,7 +22,7 @@ from warpsmith.serving.op_endpoint.domain import CPU, Domain
 from warpsmith.serving.op_endpoint.limits import Limited, Limits
 from warpsmith.serving.op_endpoint.tensors import read_inputs, reply_tensors
 from warpsmith.shipping.dispatch import Dispatcher, Rule
-from warpsmith.shipping.export import render_export
+from warpsmith.shipping.export import dispatcher_of
 from warpsmith.storage.records import Release
 
 Tensors = Mapping[str, torch.Tensor]
@@ -60,25 +60,16 @@ class Op:
 
     @classmethod
     def warmed_up(cls, release: Release, surroundings: Surroundings) -> "Op":
-        """With the file that `export` writes.
-
-        torch.compile is left out: while it works, it changes flags that all threads read.
-        """
-        routes = tuple(route for route in release.routes if route.entry)
-        eager = [r.model_copy(update={"runs": "eager"}) for r in release.routes if not r.entry]
-        text = render_export([release.model_copy(update={"routes": (*routes, *eager)})])
-        file, op = (
-            load_module(text, f"{release.context.name}.py"),
-            cls(release.context, surroundings),
-        )
-        file._dispatcher.recovers = False  # it would hide who answered, and evade the limits
+        """Without torch.compile, which changes flags that all threads read while it works."""
+        op, dispatcher = cls(release.context, surroundings), dispatcher_of(release)
+        dispatcher.recovers = False  # it would hide who answered, and evade the limits
         with torch.no_grad():
-            file.warmup()
-            for route in routes:
+            dispatcher.warmup()
+            for route in (route for route in release.routes if route.entry):
                 op._domain.prepare(route.workload.sizes)
         if surroundings.device.type == "cuda":
             torch.cuda.synchronize()
-        op.release, op._dispatcher = release, file._dispatcher
+        op.release, op._dispatcher = release, dispatcher
         return op
 
     @property
