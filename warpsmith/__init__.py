@@ -1,6 +1,6 @@
-"""Finds, verifies and ships faster kernels. All but `optimize` are for context files."""
+"""Finds, verifies and ships faster kernels. The classes are for context files."""
 
-from warpsmith.api import optimize
+from warpsmith.api import apply, optimize
 from warpsmith.context.constraints import Constraints
 from warpsmith.context.context import Context, Workload
 from warpsmith.context.harness import Harness
@@ -15,5 +15,6 @@ __all__ = [
     "Tensor",
     "Uniform",
     "Workload",
+    "apply",
     "optimize",
 ]

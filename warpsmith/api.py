@@ -1,9 +1,14 @@
-"""`warpsmith.optimize`. It imports what it needs when it runs, so that --help loads no torch."""
+"""`optimize` and `apply`. They import what they need when they run, so --help loads no torch."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from warpsmith.context.constraints import Constraints
+
+if TYPE_CHECKING:
+    from torch import nn
+
+    from warpsmith.shipping.swapping.applied import Applied
 
 
 def optimize(
@@ -28,3 +33,13 @@ def optimize(
     words = [f"--{option}={value}" for option, value in options.items() if value is not None]
     found = optimize_function(fn, example_inputs, name, constraints or Constraints(), words)
     return found.in_its_place()
+
+
+def apply(model: "nn.Module") -> "Applied":
+    """Swaps the current releases into a model, in place, wherever its code does what they do.
+
+    Print the result to see what was swapped and what was not. Its undo() restores the model.
+    """
+    from warpsmith.shipping.swapping.applied import apply_releases
+
+    return apply_releases(model)

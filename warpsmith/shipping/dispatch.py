@@ -66,15 +66,15 @@ class Dispatcher:
         self.kernel_calls: Counter[str] = Counter()
         self.reference = reference
         self._fallback = _with_a_warning(reference) if is_invariant else reference
-        self._inputs = inputs
+        self.inputs = inputs
         self._mutated = [position for position, each in enumerate(inputs) if each.mutated]
         self._axes = [each.axes for each in inputs]
         self._layouts = [each.layouts for each in inputs]
-        self._rules = list(rules)
+        self.rules = list(rules)
         self._sources = sources
         self.toolchain = Toolchain(headers)
         self._loaded: dict[str, Callable[..., Any]] = {}
-        self._choose = lru_cache(REMEMBERED_SHAPES)(self._rule_for)
+        self.rule_for = lru_cache(REMEMBERED_SHAPES)(self._rule_for)
 
     def __call__(self, *inputs: Any) -> Any:
         rule = self.choose(inputs)
@@ -83,7 +83,7 @@ class Dispatcher:
     def choose(self, inputs: Sequence[Any]) -> Rule | None:
         if is_being_transformed() or not all(map(_is_plain, inputs, self._layouts)):
             return None
-        rule = self._choose(*[(x.shape, x.dtype, x.device) for x in inputs])
+        rule = self.rule_for(*[(x.shape, x.dtype, x.device) for x in inputs])
         return None if any(_overlaps_another(inputs, n) for n in self._mutated) else rule
 
     def follow(self, rule: Rule, inputs: Sequence[torch.Tensor]) -> Any:
@@ -96,7 +96,7 @@ class Dispatcher:
         if torch.cuda.is_available():
             devices.append(torch.device("cuda", torch.cuda.current_device()))
         for device in devices:
-            for rule in self._rules:
+            for rule in self.rules:
                 if rule.device == device_kind(device) and rule.kernel != "eager":
                     for sizes in filter(partial(is_whole, self._axes), _sizes_to_compile(rule)):
                         self._call(rule, self._valid_inputs(sizes, device))
@@ -110,7 +110,7 @@ class Dispatcher:
 
     def _valid_inputs(self, sizes: Mapping[str, int], device: torch.device) -> list[torch.Tensor]:
         inputs = []
-        for axes, dtype, valid, _, layouts, indexes in self._inputs:
+        for axes, dtype, valid, _, layouts, indexes in self.inputs:
             shape = [size_of(axis, sizes) for axis in axes]
             value = sizes[valid] if isinstance(valid, str) else valid
             strides, _ = placement(layouts[0], shape, ragged=False)
@@ -146,9 +146,9 @@ class Dispatcher:
         if sizes is None or device.type not in ("cpu", "cuda"):
             return None
         kind = device_kind(device)
-        rules = [rule for rule in self._rules if rule.device == kind]
-        if self._rules and not rules:
-            known = " and ".join(sorted({rule.device for rule in self._rules}))
+        rules = [rule for rule in self.rules if rule.device == kind]
+        if self.rules and not rules:
+            known = " and ".join(sorted({rule.device for rule in self.rules}))
             warnings.warn(
                 f"These kernels are for {known}, so PyTorch runs on {kind}.", stacklevel=5
             )
@@ -159,7 +159,7 @@ class Dispatcher:
     def _sizes_of(self, forms: Sequence[Form]) -> Sizes | None:
         """The size of each axis, if the inputs are as the context declared them."""
         shapes, dtypes, devices = zip(*forms, strict=True)
-        if len(set(devices)) > 1 or list(dtypes) != [each.dtype for each in self._inputs]:
+        if len(set(devices)) > 1 or list(dtypes) != [each.dtype for each in self.inputs]:
             return None
         return sizes_in(self._axes, shapes)
 

@@ -8,11 +8,18 @@ from functools import update_wrapper
 from typing import Any
 
 import torch
-from torch.utils._pytree import tree_flatten
 
 from warpsmith.shipping.dispatch import is_being_transformed
 from warpsmith.tracing.draft import Draft
-from warpsmith.tracing.invocation import SETTINGS, Invocation, Source, fetch, form_of, invoke
+from warpsmith.tracing.invocation import (
+    SETTINGS,
+    Invocation,
+    Source,
+    fetch,
+    flattened,
+    form_of,
+    invoke,
+)
 from warpsmith.tracing.program import Untraceable
 from warpsmith.tracing.recorder import is_being_recorded
 from warpsmith.tracing.surroundings import Surroundings
@@ -58,7 +65,7 @@ class DropIn:
             return self._function(*args, **kwargs)
         if self._surroundings.change():
             self._look_around()
-        leaves, structure = _flattened(args, kwargs)
+        leaves, structure = flattened(args, kwargs)
         everything = [*leaves, *self._surroundings.tensors()]
         if not all(map(_may_skip_python, everything)):
             return self._function(*args, **kwargs)
@@ -103,15 +110,6 @@ class DropIn:
                 sources = tuple(invocation.sources[n] for n in each.draft.order)
                 return _Shortcut(each.run, sources, invocation)
         return None
-
-
-def _flattened(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[list[Any], Hashable]:
-    """As tree_flatten orders them. That takes longer than a launch, so flat calls go without."""
-    leaves = [*args, *kwargs.values()]
-    if all(isinstance(x, (torch.Tensor, *SETTINGS)) for x in leaves):
-        return leaves, tuple(kwargs)
-    leaves, structure = tree_flatten((args, kwargs))
-    return leaves, repr(structure)
 
 
 def _may_skip_python(leaf: Any) -> bool:

@@ -27,7 +27,7 @@ class RecoveringDispatcher(Dispatcher):
             if self._mutated and rule.kernel in self._loaded:
                 raise  # it may have changed an input, which the reference would change again
             result = self.reference(*inputs)  # if this raises too, the inputs are at fault
-            self._rules = [other for other in self._rules if other.kernel != rule.kernel]
-            self._choose.cache_clear()
+            self.rules = [other for other in self.rules if other.kernel != rule.kernel]
+            self.rule_for.cache_clear()
             warnings.warn(f"{rule.kernel} failed, so PyTorch takes over: {error}", stacklevel=4)
             return result

@@ -4,17 +4,19 @@ import enum
 import operator
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
+from itertools import repeat
 from typing import Any
 
 import torch
 from torch.utils._pytree import TreeSpec, tree_flatten, tree_unflatten
 
 from warpsmith.tracing.program import Program, Untraceable, program_of
-from warpsmith.tracing.recorder import Recorder, Seen
+from warpsmith.tracing.recorder import Call, Recorder, Seen
 from warpsmith.tracing.records import closed, opened
 from warpsmith.tracing.surroundings import Place, Surroundings
 
 SETTINGS = (type(None), bool, int, float, str, enum.Enum, torch.dtype, torch.device)
+_LEAVES = (torch.Tensor, *SETTINGS)
 
 Source = int | Place
 """The position of a tensor among the flattened arguments, or where the function holds it."""
@@ -40,6 +42,8 @@ class Invocation:
     results: tuple[Any, ...]
     """Each an Output, a Given or a plain value."""
     structure: TreeSpec
+    calls: tuple[Call, ...]
+    measured: frozenset[Seen]
 
     def result(self, leaves: Sequence[Any], outputs: Sequence[torch.Tensor]) -> Any:
         def value(each: Any) -> Any:
@@ -57,19 +61,40 @@ def fetch(source: Source, leaves: Sequence[Any]) -> Any:
     return leaves[source] if isinstance(source, int) else source.table[source.key]
 
 
-def form_of(leaves: Sequence[Any]) -> Hashable:
-    """All that Python code can ask of these without reading a tensor, such as which are one."""
+def flattened(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[list[Any], Hashable]:
+    """As tree_flatten orders them. That takes longer than a launch, so flat calls go without."""
+    leaves = [*args, *kwargs.values()]
+    if all(map(isinstance, leaves, repeat(_LEAVES))):
+        return leaves, tuple(kwargs)
+    leaves, structure = tree_flatten((args, kwargs))
+    return leaves, repr(structure)
+
+
+def form_of(leaves: Sequence[Any], unmeasured: int = 0) -> Hashable:
+    """All that Python code can ask of these without reading a tensor, such as which are one.
+
+    Of the first `unmeasured`, the rank stands for the sizes and strides.
+    """
     firsts: dict[int, int] = {}
     return tuple(
-        (x.shape, x.stride(), x.dtype, x.device, firsts.setdefault(id(x), n), *_attributes(x))
-        if isinstance(x, torch.Tensor)
-        else _setting(x)
-        for n, x in enumerate(leaves)
+        [
+            (
+                x.ndim if n < unmeasured else (x.shape, x.stride()),
+                x.dtype,
+                x.device,
+                firsts.setdefault(id(x), n),
+                _attributes(x) if vars(x) else (),
+            )
+            if isinstance(x, torch.Tensor)
+            else _setting(x)
+            for n, x in enumerate(leaves)
+        ]
     )
 
 
-def _attributes(x: torch.Tensor) -> list[Hashable]:
-    return [(k, _setting(v) if isinstance(v, SETTINGS) else id(v)) for k, v in vars(x).items()]
+def _attributes(x: torch.Tensor) -> Hashable:
+    named = vars(x).items()
+    return tuple([(k, _setting(v) if isinstance(v, SETTINGS) else id(v)) for k, v in named])
 
 
 def _setting(value: Any) -> Hashable:
@@ -83,6 +108,7 @@ def invoke(
     kwargs: dict[str, Any],
     surroundings: Surroundings,
     samples: bool = False,
+    gradients: bool = False,
 ) -> tuple[Any, Invocation | Untraceable]:
     """Calls it once, and gives its own result whether or not that can be repeated."""
     (leaves, structure), held = tree_flatten((args, kwargs)), surroundings.tensors()
@@ -92,7 +118,11 @@ def invoke(
     ]
     sources = {id(x): source for source, x in reversed(found) if isinstance(x, torch.Tensor)}
     form = form_of([*leaves, *held])
-    with torch.no_grad(), torch.compiler.set_stance("force_eager"), Recorder(samples) as recorder:
+    with (
+        torch.set_grad_enabled(gradients),
+        torch.compiler.set_stance("force_eager"),
+        Recorder(samples) as recorder,
+    ):
         result = function(*args, **kwargs)
     returned, shape = tree_flatten(opened(result))
     try:
@@ -119,7 +149,10 @@ def invoke(
             )
     except Untraceable as obstacle:
         return result, obstacle
-    return result, Invocation(program, tuple(sources[each] for each in used), tuple(results), shape)
+    origins, calls = tuple(sources[each] for each in used), tuple(recorder.calls)
+    return result, Invocation(
+        program, origins, tuple(results), shape, calls, frozenset(recorder.measured)
+    )
 
 
 def _result(y: Any, recorder: Recorder, outputs: list[Seen]) -> Any:

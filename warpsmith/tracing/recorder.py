@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
+from torch._subclasses.fake_tensor import FakeTensor
 from torch.overrides import TorchFunctionMode, _get_current_function_mode_stack, resolve_name
 from torch.utils.weak import WeakIdKeyDictionary
 
@@ -78,6 +79,8 @@ class Recorder(TorchFunctionMode):
         self.calls: list[Call] = []
         self.given: dict[Seen, weakref.ref[torch.Tensor]] = {}
         """The tensors that no recorded call made."""
+        self.measured: set[Seen] = set()
+        """Those whose sizes or strides Python has read."""
         self._samples = samples
         self._around = around
         self._seen: Any = WeakIdKeyDictionary()
@@ -105,13 +108,15 @@ class Recorder(TorchFunctionMode):
     def __torch_function__(
         self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
-        kwargs, function = kwargs or {}, _source_name(func)
+        kwargs, function = kwargs or {}, source_name(func)
         name, tensors = _last_name(function), list(_tensors_in((args, kwargs)))
         reads = list(map(self.seen, tensors))
         is_sized_by_values = any(each.is_sized_by_values for each in reads)
         if not function.endswith("__set__") and (
             _SIZES.fullmatch(name) or (_OTHER_FACTS.fullmatch(name) and len(args) == 1)
         ):
+            if _SIZES.fullmatch(name) or name == "is_contiguous":
+                self.measured.update(reads)
             if is_sized_by_values and _SIZES.fullmatch(name):
                 obstacle = "reads a size that depends on a tensor's values"
                 self.calls.append(Call(function, (), {}, reads, None, set(), obstacle))
@@ -160,7 +165,7 @@ class Recorder(TorchFunctionMode):
         return value
 
 
-def _source_name(func: Any) -> str:
+def source_name(func: Any) -> str:
     if isinstance(func, torch._ops.OpOverload | torch._ops.OpOverloadPacket):
         return f"torch.ops.{func}"
     name = getattr(func, "__name__", "a function")
@@ -191,7 +196,7 @@ def _tensors_in(value: Any) -> Iterator[torch.Tensor]:
 
 def _is_plain(x: torch.Tensor) -> bool:
     is_dense = x.layout is torch.strided and not (x.is_nested or x.is_quantized)
-    return is_dense and type(x) in (torch.Tensor, torch.nn.Parameter)
+    return is_dense and type(x) in (torch.Tensor, torch.nn.Parameter, FakeTensor)
 
 
 def _version(x: torch.Tensor) -> int:

@@ -1,6 +1,7 @@
 """What a function reaches besides its arguments: weights, and settings that a trace freezes."""
 
 import inspect
+import operator
 import sys
 import sysconfig
 from argparse import Namespace
@@ -50,12 +51,17 @@ class Surroundings:
         self._tables: list[dict[Any, Any] | list[Any]] = []
         self._visited: dict[int, Any] = {}
         self._visit(function, "", 0)
+        plain = [(*place[1:], was) for place, was in self._settings if was is not torch.Tensor]
+        self._columns = [[row[n] for row in plain] for n in range(3)]
+        self._readers, self._read = ([row[n] for row in self._readings] for n in (1, 2))
 
     def tensors(self) -> list[torch.Tensor]:
         return [each.table[each.key] for each in self.places]
 
     def change(self) -> str | None:
         """The name of something that is no longer as it was."""
+        if self._is_untouched():
+            return None
         name = ""
         try:
             for (name, table, key), was in self._settings:
@@ -78,6 +84,18 @@ class Surroundings:
                     table.update(copy)
 
         return restore
+
+    def _is_untouched(self) -> bool:
+        """The usual case, in loops that run in C."""
+        tables, keys, values = self._columns
+        try:
+            return (
+                all(map(operator.is_, map(operator.getitem, tables, keys), values))
+                and list(map(operator.call, self._readers)) == self._read
+                and all(map(torch.is_tensor, self.tensors()))
+            )
+        except LookupError:
+            return False
 
     def _visit(self, value: Any, path: str, depth: int) -> None:
         if id(value) in self._visited or depth > MOST_DEPTH:
@@ -146,6 +164,8 @@ class Surroundings:
                     yield Place(f"{path}.{key}".lstrip("."), vars(kind), key)
 
     def _of_function(self, function: FunctionType) -> Iterator[Place]:
+        if dict.get(function.__globals__, "__name__", "").startswith("warpsmith.shipping."):
+            return  # a stand-in's own state is no setting
         cells = zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
         yield from (Place(name, _Attributes(cell), "cell_contents") for name, cell in cells)
         if function.__code__.co_filename.startswith(_INSTALLED):

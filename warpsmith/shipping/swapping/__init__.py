@@ -1,0 +1,1 @@
+"""Swaps releases into a live model."""
