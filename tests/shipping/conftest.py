@@ -86,10 +86,16 @@ def publish(database, routes):
     """Records a run whose kernel won. Without a source, its release withdraws the kernels."""
 
     def record(
-        path, source="run = None", origin="model", model=None, reason="It is right", ranges=None
+        path,
+        source="run = None",
+        origin="model",
+        model=None,
+        reason="It is right",
+        ranges=None,
+        on="cpu",
     ):
         context = path if isinstance(path, ContextSource) else read_target(path)
-        task, device = Task.of(context, "cpu", 10), describe_device("cpu")
+        task, device = Task.of(context, on, 10), describe_device(on)
         journal = Journal(database, add_run(database, "optimize", task, device, Plan(model=model)))
         found = [Route(workload=workload, runs="eager") for workload in task.workloads]
         if source:

@@ -122,7 +122,8 @@ class _Body:
     def by_reference(self, *inputs: torch.Tensor) -> Any:
         seen, outputs = list(inputs), []
         for y in self._returned(as_results(self._dispatcher.reference(*inputs))):
-            outputs.append(y.clone() if any(torch._C._is_alias_of(y, x) for x in seen) else y)
+            is_alias = any(torch._C._is_alias_of(y, x) for x in seen)  # type: ignore[attr-defined]
+            outputs.append(y.clone() if is_alias else y)
             seen.append(y)
         return _packed(outputs)
 

@@ -127,7 +127,8 @@ def _asked_of_torch(node: fx.Node) -> tuple[str, Any, Any] | None:
     if not (node.op == "call_method" or (node.op == "call_function" and is_op)):
         return None
     args, kwargs = fx.map_arg((node.args, node.kwargs), token)
-    with suppress(Exception), _Asked() as asked:  # some of torch's Python looks into its tensors
+    asked = _Asked()
+    with suppress(Exception), asked:  # some of torch's Python looks into its tensors
         if node.op == "call_method":
             target, args = getattr(args[0], target), args[1:]
         if target(*args, **kwargs) is asked and len(asked.calls) == 1:

@@ -53,7 +53,8 @@ class Surroundings:
         self._visit(function, "", 0)
         plain = [(*place[1:], was) for place, was in self._settings if was is not torch.Tensor]
         self._columns = [[row[n] for row in plain] for n in range(3)]
-        self._readers, self._read = ([row[n] for row in self._readings] for n in (1, 2))
+        self._readers = [read for _, read, _ in self._readings]
+        self._read = [was for _, _, was in self._readings]
 
     def tensors(self) -> list[torch.Tensor]:
         return [each.table[each.key] for each in self.places]

@@ -81,7 +81,8 @@ class Unifier:
         elif type(ours) is not type(theirs):
             return
         elif isinstance(ours, slice):
-            yield [tuple((x.start, x.stop, x.step) for x in (ours, theirs))], so_far
+            a, b = ((x.start, x.stop, x.step) for x in (ours, theirs))
+            yield [(a, b)], so_far
         elif isinstance(ours, tuple | list):
             if len(ours) == len(theirs):
                 yield list(zip(ours, theirs, strict=True)), so_far

@@ -29,6 +29,7 @@ MOST_SOLUTIONS = 16  # for one place; they differ only in which operand is which
 REMEMBERED_TRACES = 64
 
 NOT_FOUND = "No module or function does just this. torch.compile also looks inside forward()."
+NOT_IN_GRAPHS = "Neither a module, a function nor a compiled graph does this."
 
 Form = tuple[tuple[int, ...], tuple[int, ...], torch.dtype, torch.device]
 

@@ -5,6 +5,7 @@ Dynamo guards all that the graph depends on, so here a part need not be a whole 
 
 import operator
 import re
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -15,12 +16,21 @@ from torch import fx
 from torch._subclasses.fake_tensor import FakeTensorMode
 
 from warpsmith.context.layout import has_layout
-from warpsmith.shipping.swapping.part import Form, Match, Part, Trace, seen_of
+from warpsmith.shipping.swapping.part import (
+    NOT_FOUND,
+    NOT_IN_GRAPHS,
+    Form,
+    Match,
+    Part,
+    Trace,
+    seen_of,
+)
 from warpsmith.tracing.graph import GraphCalls, example_of
 from warpsmith.tracing.terms import Terms
 from warpsmith.tracing.unifying import hint
 
 _WRITES_UNSEEN = re.compile(r"batch_norm|instance_norm|embedding.*")
+_NO_MODULE = re.compile(r"^\w+\[[^]]*\]|\.forward\.__self__|\._modules|\._orig_mod")
 
 
 @dataclass(frozen=True)
@@ -41,6 +51,7 @@ class Rewriter:
         for place, call in enumerate(self._read.calls):
             for x in call.reads:
                 self._readers.setdefault(id(x), set()).add(place)
+        self._calls_in = Counter(m for node in self._read.nodes for m in _modules_around(node))
         self._traces: dict[str, Trace] = {}
 
     def swaps(self, parts: Sequence[Part]) -> Iterator[Swap]:
@@ -50,6 +61,8 @@ class Rewriter:
         taken: set[int] = set()
         lengths = {part: max(y.place for y in part.sketch.outputs) for part in parts if part.sketch}
         for part in sorted(lengths, key=lambda part: -lengths[part]):
+            if part.objection == NOT_FOUND:
+                part.objection = NOT_IN_GRAPHS
             for match in part.matches(self._terms.made):
                 behind = self._terms.behind(match.outputs, match.inputs)
                 places = sorted({term.place for term in behind if term not in match.inputs})
@@ -111,8 +124,7 @@ class Rewriter:
         if any(example_of(self._read.holders[seen_of(y)][0]).requires_grad for y in match.outputs):
             part.objection = f"{where} needs gradients. For inference, use torch.no_grad()."
         elif misfit := part.misfit(match.forms, range(len(match.inputs))) or _misplaced(swap):
-            if "does the same" not in part.objection:
-                part.objection = f"{where} takes the same steps, but {misfit}."
+            part.objection = f"{where} takes the same steps, but {misfit}."
         elif not (trace := part.proof(match, partial(self._trace, part))):
             part.objection = f"{where} takes the same steps with other numbers."
         else:
@@ -148,11 +160,18 @@ class Rewriter:
         return self._traces[key]
 
     def _path(self, swap: Swap) -> str:
-        """Of the innermost module around the last call, as Dynamo reached it."""
-        stack = self._read.nodes[swap.places[-1]].meta.get("nn_module_stack") or {}
-        source = next((path for path, _ in reversed(stack.values())), "")
-        names = re.findall(r"\w+", re.sub(r"^\w+\[[^]]*\](\[\d+\])?", "", source))
-        return ".".join(n for n in names if n not in ("_modules", "_orig_mod")) or "forward()"
+        """Of the outermost module that ends it and does nothing else, or else the innermost."""
+        stacks = [_modules_around(self._read.nodes[place]) for place in swap.places]
+        inside = Counter(source for stack in stacks for source in stack)
+        whole = (source for source in stacks[-1] if inside[source] == self._calls_in[source])
+        source = next(whole, stacks[-1][-1] if stacks[-1] else "")
+        names = re.findall(r"\w+", _NO_MODULE.sub("", source))
+        return ".".join(names) or "forward()"
+
+
+def _modules_around(node: fx.Node) -> list[str]:
+    """As Dynamo reached them, the outermost first."""
+    return [source for source, _ in (node.meta.get("nn_module_stack") or {}).values()]
 
 
 def _misplaced(swap: Swap) -> str:
