@@ -188,6 +188,32 @@ def test_copies_moves_and_pickles_keep_their_own_weights(released):
     assert warpsmith.apply(pickle.loads(saved).bfloat16()).swapped
 
 
+def test_a_repeated_call_is_checked_like_the_first(released):
+    released("rmsnorm", "def run(x, weight):\n    return x.new_zeros(x.shape)\n")
+    model, x = Code(llama_norm), rows(4)
+    warpsmith.apply(model)
+    others = (rows(100), x.float(), rows(4).T.contiguous().T, torch._neg_view(x))
+    for other in others:
+        assert not model(x).any()
+        assert torch.equal(model(other), llama_norm(model, other))
+    model.weight = nn.Parameter(rows(2).flatten()[1 : WIDTH + 1])  # not aligned
+    assert model(x).any()
+    model.weight = nn.Parameter(rows(1)[0])
+    assert not model(x).any()
+    with torch.enable_grad():
+        assert model(x).requires_grad
+
+
+def test_a_kernel_that_fails_is_dropped_with_one_warning(released):
+    released("rmsnorm", "def run(x, weight):\n    raise ValueError('no')\n")
+    model, x = Code(llama_norm), rows()
+    warpsmith.apply(model)
+    with pytest.warns(UserWarning, match="PyTorch takes over") as caught:
+        model(x)
+        assert torch.equal(model(x), llama_norm(model, x))
+    assert len(caught) == 1
+
+
 def test_a_second_apply_replaces_the_first(released):
     released("rmsnorm")
     model = Code(llama_norm)

@@ -48,6 +48,7 @@ def compiled(function, **options):
 
 
 def test_pip_installs_it_and_it_needs_no_warpsmith(publish, context_file, database, tmp_path):
+    pytest.importorskip("setuptools", minversion="70.1")  # which builds wheels on its own
     publish(context_file(), TANH)
     export(database, tmp_path / "out", package="fast_ops")
     offline = ["--no-index", "--no-deps", "--no-build-isolation", "--no-cache-dir", "--no-compile"]

@@ -234,7 +234,8 @@ def _keeps_statistics(name: str, args: Any, kwargs: dict[str, Any]) -> bool:
 
 
 def is_being_recorded() -> bool:
-    return any(isinstance(mode, Recorder) for mode in _get_current_function_mode_stack())
+    modes = _get_current_function_mode_stack() if torch._C._len_torch_function_stack() else ()
+    return bool(modes) and any(isinstance(mode, Recorder) for mode in modes)
 
 
 def _obstacle(function: str, tensors: list[torch.Tensor], result: Any) -> str:

@@ -7,6 +7,7 @@ import sysconfig
 from argparse import Namespace
 from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import repeat
 from types import CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any, NamedTuple
 
@@ -57,7 +58,7 @@ class Surroundings:
         self._read = [was for _, _, was in self._readings]
 
     def tensors(self) -> list[torch.Tensor]:
-        return [each.table[each.key] for each in self.places]
+        return [table[key] for _, table, key in self.places]
 
     def change(self) -> str | None:
         """The name of something that is no longer as it was."""
@@ -93,7 +94,7 @@ class Surroundings:
             return (
                 all(map(operator.is_, map(operator.getitem, tables, keys), values))
                 and list(map(operator.call, self._readers)) == self._read
-                and all(map(torch.is_tensor, self.tensors()))
+                and all(map(isinstance, self.tensors(), repeat(torch.Tensor)))
             )
         except LookupError:
             return False

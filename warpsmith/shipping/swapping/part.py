@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property, lru_cache
@@ -131,7 +132,7 @@ class Part:
             reference = self.dispatcher.reference
             with mode or FakeTensorMode(), torch.inference_mode(False), torch.no_grad():
                 given = [torch.empty_strided(a, b, dtype=c, device=d) for a, b, c, d in forms]
-                with Recorder() as recorder:
+                with warnings.catch_warnings(action="ignore"), Recorder() as recorder:
                     results = as_results(reference(*given))
                 seen = list(map(recorder.seen, given))
                 made = [recorder.seen(y) for y in results]

@@ -1,15 +1,18 @@
 """Stands in for a module's forward() or for a function, in calls that are not compiled."""
 
+import math
 import threading
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import torch
+from torch._C._dynamo.guards import TensorGuards
 from torch.nn.modules.module import _global_forward_hooks, _global_forward_pre_hooks
 
-from warpsmith.shipping.dispatch import is_being_transformed
+from warpsmith.shipping.dispatch import VERIFIED_ALIGNMENT, Rule, is_being_transformed
 from warpsmith.shipping.library_op import as_results, is_being_captured
 from warpsmith.shipping.swapping.part import Match, Part
 from warpsmith.tracing.invocation import (
@@ -42,21 +45,69 @@ class _Shortcut:
     """The program's, among the release's."""
     invocation: Invocation
 
-    def __call__(self, leaves: Sequence[Any]) -> Any:
-        part, inputs = self.part, [fetch(each, leaves) for each in self.sources]
-        lead = inputs[self.flattened[0]].shape[:-1] if self.flattened else None
+    def inputs(self, leaves: Sequence[Any]) -> list[torch.Tensor]:
+        inputs = [fetch(each, leaves) for each in self.sources]
         for n in self.flattened:
-            if inputs[n].shape[:-1] != lead or (rows := _as_rows(inputs[n])) is None:
-                return _UNSERVED
-            inputs[n] = rows
-        rule = part.dispatcher.choose(inputs)
-        if not rule or (is_being_captured(inputs[0]) and not part.may_be_captured):
-            return _UNSERVED
-        results = as_results(part.dispatcher.follow(rule, inputs))
+            inputs[n] = inputs[n].view(-1, inputs[n].size(-1))
+        return inputs
+
+    def rule_for(self, leaves: Sequence[Any]) -> Rule | None:
+        if len({self._lead(leaves, n) for n in self.flattened}) > 1:  # they are broadcast
+            return None
+        try:
+            return self.part.dispatcher.choose(self.inputs(leaves))
+        except RuntimeError:  # only a copy would merge the rows, and that was not timed
+            return None
+
+    def follow(self, rule: Rule, leaves: Sequence[Any]) -> Any:
+        result = self.part.dispatcher.follow(rule, self.inputs(leaves))
+        if self.is_bare and isinstance(result, torch.Tensor):
+            return result
+        results = as_results(result)
         outputs = [results[n] for n in self.outputs]
-        if lead is not None:
-            outputs = [y.view(*lead, y.shape[-1]) for y in outputs]
+        if self.flattened:
+            lead = self._lead(leaves, self.flattened[0])
+            outputs = [y.view(*lead, -1) for y in outputs]
         return self.invocation.result(leaves, outputs)
+
+    @cached_property
+    def is_bare(self) -> bool:
+        """Whether the kernel's one tensor is the result as it is."""
+        return self.invocation.structure.is_leaf() and not self.flattened
+
+    def _lead(self, leaves: Sequence[Any], position: int) -> Any:
+        return fetch(self.sources[position], leaves).shape[:-1]
+
+
+class _Decision:
+    """How one call was served. It holds for the next, if that has tensors of just the same form.
+
+    Dynamo's guards tell that in a tenth of the time that Python takes.
+    """
+
+    def __init__(
+        self, tensors: Sequence[Any], shortcut: _Shortcut | None, rule: Rule | None
+    ) -> None:
+        self.shortcut, self.rule = shortcut, rule
+        self._rules = shortcut and shortcut.part.dispatcher.rules
+        self._guards = TensorGuards(*tensors, dynamic_dims_sizes=None, dynamic_dims_strides=None)
+        self._count, self._gradients = len(tensors), torch.is_grad_enabled()
+        self._attributes = [vars(x).copy() for x in tensors]
+
+    def holds_for(self, tensors: Sequence[Any]) -> bool:
+        return (
+            len(tensors) == self._count
+            and self._guards.check(*tensors)
+            and torch.is_grad_enabled() == self._gradients
+            and (
+                self.shortcut is None  # the original is right for any call
+                or (
+                    self.shortcut.part.dispatcher.rules is self._rules  # until a kernel fails
+                    and _are_apart_and_aligned(tensors)
+                    and list(map(vars, tensors)) == self._attributes
+                )
+            )
+        )
 
 
 class StandIn:
@@ -84,6 +135,7 @@ class StandIn:
         owner = getattr(self.function, "__self__", None)
         self._inner = [each for each in self.surroundings.modules if each is not owner]
         self.has_hooks = any(m._forward_hooks or m._forward_pre_hooks for m in self._inner)
+        self._last: _Decision | None = None
         self.ruled_out: set[Part] = set()
         self.resembled: set[Part] = set()
         self._shortcuts: dict[Hashable, tuple[_Shortcut, ...]] = {}
@@ -93,24 +145,36 @@ class StandIn:
             return self._fallback(*args, **kwargs)
         if self.surroundings.change():
             self.look_around()
-        if len(self.ruled_out) == len(self.parts):
+        if len(self.ruled_out) == len(self.parts) or not self.may_skip_python():
             return self._fallback(*args, **kwargs)
+        held, last = self.surroundings.tensors(), self._last
+        if last and not kwargs and last.holds_for((*args, *held)):
+            if last.shortcut and last.rule:
+                return last.shortcut.follow(last.rule, args)
+            return self._fallback(*args)
+        return self._decided(args, kwargs, held)
+
+    def _decided(self, args: tuple[Any, ...], kwargs: dict[str, Any], held: list[Any]) -> Any:
         leaves, structure = flattened(args, kwargs)
-        everything = leaves + self.surroundings.tensors()
-        if not (self.may_skip_python() and all(map(is_plain, everything))):
+        everything = leaves + held
+        if not all(map(is_plain, everything)):
             return self._fallback(*args, **kwargs)
         manner = structure, torch.is_grad_enabled()
         shortcuts = self._shortcuts.get((manner, form_of(everything, len(leaves))))
         if shortcuts is None:
             shortcuts = self._shortcuts.get((manner, form_of(everything)))
+        is_captured = any(is_being_captured(x) for x in everything if isinstance(x, torch.Tensor))
         result = _UNSERVED
-        if shortcuts is None and self._may_record(everything):
+        if shortcuts is None and len(self._shortcuts) < MOST_FORMS and not is_captured:
             result, shortcuts = self.record(args, kwargs, nullcontext())
             self._misses = None if shortcuts or self._misses is None else self._misses + 1
-        # Also after a recording, so that the first call gives the same bits as the next.
-        for shortcut in shortcuts or ():
-            if (served := shortcut(leaves)) is not _UNSERVED:
-                return served
+        allowed = (each for each in shortcuts or () if not is_captured or each.part.may_be_captured)
+        choices = ((each, rule) for each in allowed if (rule := each.rule_for(leaves)))
+        shortcut, rule = next(choices, (None, None))
+        if structure == () and not is_captured and _may_be_repeated(everything, shortcut):
+            self._last = _Decision(everything, shortcut, rule)
+        if shortcut and rule:  # after a recording too, so that the first call has the same bits
+            return shortcut.follow(rule, leaves)
         return self._fallback(*args, **kwargs) if result is _UNSERVED else result
 
     def may_skip_python(self) -> bool:
@@ -135,10 +199,6 @@ class StandIn:
             form = at_these
         self._shortcuts[(structure, gradients), form] = shortcuts
         return result, shortcuts
-
-    def _may_record(self, everything: Sequence[Any]) -> bool:
-        tensors = (x for x in everything if isinstance(x, torch.Tensor))
-        return len(self._shortcuts) < MOST_FORMS and not any(map(is_being_captured, tensors))
 
     def _found(self, invocation: Invocation) -> Iterator[tuple[_Shortcut, bool]]:
         """With whether each holds at all sizes of the arguments."""
@@ -190,8 +250,16 @@ def _reads_sizes(invocation: Invocation) -> bool:
     return Terms(invocation.calls).follow_sizes or not invocation.measured <= held
 
 
-def _as_rows(x: torch.Tensor) -> torch.Tensor | None:
-    try:
-        return x.view(-1, x.shape[-1])
-    except RuntimeError:  # only a copy would do, which was not timed
-        return None
+def _may_be_repeated(everything: Sequence[Any], shortcut: _Shortcut | None) -> bool:
+    """Whether all that the decision rests on is what _Decision checks."""
+    if not (everything and all(map(torch.is_tensor, everything))):
+        return False
+    if shortcut and everything[0].is_cuda and not shortcut.part.may_be_captured:
+        return False
+    attributes = (value for x in everything for value in vars(x).values())
+    return _are_apart_and_aligned(everything) and all(isinstance(x, SETTINGS) for x in attributes)
+
+
+def _are_apart_and_aligned(tensors: Sequence[torch.Tensor]) -> bool:
+    addresses = set(map(torch.Tensor.data_ptr, tensors))
+    return len(addresses) == len(tensors) and not math.gcd(*addresses) % VERIFIED_ALIGNMENT
