@@ -9,6 +9,7 @@ from typing import Any
 
 from starlette.types import Message, Scope
 
+from warpsmith.errors import WarpsmithError
 from warpsmith.serving.access import KEYS
 from warpsmith.serving.client import open_engine
 from warpsmith.serving.settings import Settings
@@ -36,15 +37,27 @@ class Replica:
         # After the environment is set, since Transformers finds its cache on import.
         from warpsmith.serving.protocol.app import create_app
 
-        self._id = serve.get_replica_context().replica_id.unique_id
+        context = serve.get_replica_context()
+        self._id = context.replica_id.unique_id
+        self._refusal: WarpsmithError | None = None
         self._note = note
         self._answering: set[asyncio.Future[None]] = set()
-        with ExitStack() as stack:
-            self._engine = stack.enter_context(open_engine(settings, note))
-            self._app = create_app(self._engine, name)
-            self._stack = stack.pop_all()
+        try:
+            with ExitStack() as stack:
+                self._engine = stack.enter_context(open_engine(settings, note))
+                self._app = create_app(self._engine, name)
+                self._stack = stack.pop_all()
+        except WarpsmithError as error:
+            if serve.status().applications[context.app_name].status != "DEPLOYING":
+                raise  # a replacement, which Serve tries again
+            self._refusal = error
+            return
         gc.freeze()  # a collection that walks all of Transformers would pause every stream
         note(f"Replica {self._id} is ready.")
+
+    async def refusal(self) -> WarpsmithError | None:
+        """Why it did not start. Of an error that is raised, Serve keeps only a traceback's text."""
+        return self._refusal
 
     async def answer(self, scope: Scope, body: bytes) -> AsyncIterator[list[Message]]:
         """An empty list to say that it has begun, and then what the app sent since the last."""
@@ -88,7 +101,7 @@ class Replica:
 
     async def check_health(self) -> None:
         """Serve would send requests here until three checks had failed, but not to a dead actor."""
-        if failure := self._engine.failure:
+        if not self._refusal and (failure := self._engine.failure):
             self._note(f"Replica {self._id} is being replaced. {failure}")
             os._exit(failure.exit_status)
 

@@ -3,7 +3,6 @@
 import logging
 import math
 import os
-import re
 import secrets
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -13,8 +12,7 @@ from typing import Any, NamedTuple
 import torch
 from starlette.types import ASGIApp
 
-from warpsmith import errors
-from warpsmith.errors import BadInput, EngineFailed, NoGpu, WarpsmithError
+from warpsmith.errors import BadInput, EngineFailed, NoGpu
 from warpsmith.evaluators.device import DeviceType
 from warpsmith.serving.access import MOST_BYTES, Access, api_keys
 from warpsmith.serving.client import STOP_SECONDS
@@ -133,17 +131,12 @@ def _deployed(
         try:
             handle = serve.run(bound, name=application, route_prefix=None)
         except RuntimeError as error:
-            raise _cause_of(error) from None
+            cause = f"The replicas did not start: {error} Their output says why."
+            raise EngineFailed(cause) from None
+        for refusal in filter(None, handle.broadcast("refusal").results()):
+            raise refusal
         yield handle
     finally:
         serve.delete(application)  # lets each engine store its traffic
         if not (place.is_private or is_shared or serve.status().applications):
             serve.shutdown()
-
-
-def _cause_of(error: RuntimeError) -> WarpsmithError:
-    """Serve gives a replica's error only as the text of a traceback."""
-    if found := re.findall(rf"^{re.escape(errors.__name__)}\.(\w+): (.*)", str(error), re.M):
-        kind: type[WarpsmithError] = vars(errors)[found[-1][0]]
-        return kind(found[-1][1])
-    return EngineFailed(f"The replicas did not start. {error}")
