@@ -1,6 +1,7 @@
 """Runs an ASGI application on a port, until a signal says to stop."""
 
 import ipaddress
+import logging
 import signal
 import socket
 import threading
@@ -96,5 +97,6 @@ class _Server(uvicorn.Server):
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
         """Uvicorn's own would raise the signal again, so that no stop would count as a success."""
         if self.should_exit and sig == signal.SIGINT:
+            logging.getLogger("uvicorn.error").disabled = True  # a traceback for each request
             raise KeyboardInterrupt
         self.should_exit = True
