@@ -75,7 +75,7 @@ def store_release(folder: Path) -> str:
     """As a search would, but with times that are made up. The gate takes its own."""
     geometry = Geometry.of(Settings(model=str(folder), device="cpu"))
     task = Task.of(contexts_of(geometry, {})["top_p"], "cpu", timeout=1)
-    ranges = dict.fromkeys(task.context.load().axes, (1, WORDS))
+    ranges = {"rows": (1, BATCH), "vocab": (WORDS, WORDS)}
     times = {"time": 1, "lower_bound": 1.5, "wall": 1, "baseline_wall": 1}
     baseline = Baseline(floor=1, eager=2, compiled=2)
     lead = Lead(workload=0, baseline=baseline, evidence="clock", ranges=ranges, **times)
