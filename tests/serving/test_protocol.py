@@ -94,7 +94,7 @@ def reference(folder):
     return greedy
 
 
-def metric(served, name, **labels):
+def metric(served, name, /, **labels):
     families = text_string_to_metric_families(served.http.get("/metrics").text)
     samples = (sample for family in families for sample in family.samples)
     return next(s.value for s in samples if (s.name, s.labels) == (f"warpsmith_{name}", labels))
@@ -197,17 +197,15 @@ def test_a_seed_repeats_and_its_choices_differ(served):
 
 
 def test_the_end_token_stops_an_answer_unless_it_is_ignored(served):
-    body = BODIES[CHAT] | {"temperature": 2, "seed": 1, "logprobs": True}
-    ended = served.client.chat.completions.create(**body)
-    assert (ended.choices[0].finish_reason, "<|end|>" in ended.choices[0].message.content) == (
-        "stop",
-        False,
-    )
-    most = ended.usage.completion_tokens + 1
-    [choice] = served.client.chat.completions.create(
-        **body, max_tokens=most, extra_body={"ignore_eos": True}
-    ).choices
-    assert (choice.finish_reason, choice.logprobs.content[-2].token) == ("length", "<|end|>")
+    def choices(seed, **extra):
+        body = BODIES[CHAT] | {"temperature": 2, "max_tokens": 40, "n": 4, "logprobs": True}
+        return served.client.chat.completions.create(**body, seed=seed, extra_body=extra).choices
+
+    tries = ((seed, each) for seed in range(0, 400, 4) for each in choices(seed))
+    seed, ended = next(pair for pair in tries if pair[1].finish_reason == "stop")
+    whole = choices(seed, ignore_eos=True)[ended.index]
+    assert whole.finish_reason == "length" and "<|end|>" not in whole.message.content
+    assert whole.logprobs.content[len(ended.logprobs.content)].token == "<|end|>"
 
 
 def test_a_stop_string_across_tokens_ends_the_generation(served, reference):
@@ -316,6 +314,15 @@ def test_the_metrics_count_tokens_and_hold_no_prompt(served, capfd):
     grown = [metric(served, name) - old for name, old in zip(names, before, strict=True)]
     assert grown == [len("a secret"), usage.completion_tokens, 1]
     assert "secret" not in served.http.get("/metrics").text + "".join(capfd.readouterr())
+
+
+def test_the_metrics_name_the_live_releases(served):
+    until_cancelled(served)
+    idle = served.engine.status
+    served.engine.status = idle._replace(releases=(("norm", 3),), speedup=1.5)
+    assert (metric(served, "release", name="norm"), metric(served, "speedup")) == (3, 1.5)
+    served.engine.status = idle
+    assert "\nwarpsmith_speedup" not in served.http.get("/metrics").text
 
 
 def test_others_are_answered_while_a_huge_prompt_is_tokenized(served, monkeypatch):
