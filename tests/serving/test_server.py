@@ -113,6 +113,23 @@ def test_a_signal_lets_a_request_finish(number):
     assert [each.result().json() for each in replies] == ["finished"]
 
 
+def test_a_second_interrupt_waits_for_no_request():
+    app, finished = guarded_app("test"), []
+
+    @app.get("/slow")
+    async def slow():
+        signal.raise_signal(signal.SIGINT)
+        signal.raise_signal(signal.SIGINT)
+        finished.append(await asyncio.sleep(10))
+
+    def note(text):
+        pool.submit(httpx.get, f"{text.split()[-1]}/slow", timeout=1)
+
+    with ThreadPoolExecutor() as pool, pytest.raises(KeyboardInterrupt):
+        run_server(app, "127.0.0.1", 0, note)
+    assert not finished
+
+
 @pytest.mark.parametrize(
     ("host", "keys", "warnings"), [("0.0.0.0", "", 1), ("0.0.0.0", "key", 0), ("127.0.0.1", "", 0)]
 )

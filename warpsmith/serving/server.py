@@ -1,5 +1,6 @@
 """Runs an ASGI application on a port, until a signal says to stop."""
 
+import asyncio
 import ipaddress
 import logging
 import signal
@@ -98,5 +99,6 @@ class _Server(uvicorn.Server):
         """Uvicorn's own would raise the signal again, so that no stop would count as a success."""
         if self.should_exit and sig == signal.SIGINT:
             logging.getLogger("uvicorn.error").disabled = True  # a traceback for each request
-            raise KeyboardInterrupt
+            # Raised here, it might land inside a request, where uvicorn would catch it.
+            asyncio.get_running_loop().call_soon_threadsafe(signal.default_int_handler, sig, frame)
         self.should_exit = True
