@@ -6,8 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 from typer import Argument, Option
 
-from warpsmith.errors import BadInput
-from warpsmith.terminal.options import Device, Dtype, Host, Port, RandomWeights
+from warpsmith.terminal.options import Device, Dtype, Host, Pins, Port, RandomWeights, pins_in
 from warpsmith.terminal.reporting import reported, require_extra
 
 if TYPE_CHECKING:
@@ -36,9 +35,7 @@ def serve(
     kernels: Annotated[
         Literal["releases", "eager", "compiled"], Option(help="The last two are for comparison.")
     ] = "releases",
-    pin: Annotated[
-        list[str] | None, Option(metavar="NAME=NUMBER", help="Keep a release; 0 for none.")
-    ] = None,
+    pin: Pins = None,
     replicas: Annotated[int | None, Option(min=1, help="Run this many on Ray Serve.")] = None,
     random_weights: RandomWeights = False,
 ) -> None:
@@ -58,7 +55,7 @@ def serve(
             cache_tokens=cache_tokens,
             chunk=chunk,
             kernels=kernels,
-            pins=dict(map(_pin, pin or ())),
+            pins=pins_in(pin),
         )
         if optimize:
             _search(settings)
@@ -70,13 +67,6 @@ def serve(
             from warpsmith.serving.endpoint import serve_model
 
             serve_model(settings, name or model, host, port, _note)
-
-
-def _pin(text: str) -> tuple[str, int]:
-    name, _, number = text.rpartition("=")
-    if not (name and number.isdecimal() and len(number) < 10):
-        raise BadInput(f"--pin takes NAME=NUMBER, unlike {text!r}. See `warpsmith releases`.")
-    return name, int(number)
 
 
 def _note(text: str) -> None:

@@ -6,8 +6,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import torch
-
 from warpsmith.context.module import load_module
 from warpsmith.context.source import ContextSource, context_from
 from warpsmith.context.tensor import dtype_name
@@ -126,12 +124,10 @@ def compiled_ops(eager: Ops, geometry: Geometry) -> Ops:
     return Ops(**{op: compiled(reference) for op, reference in vars(eager).items()})
 
 
-def released_ops(eager: Ops, releases: Mapping[str, Release], device: torch.device) -> Ops:
-    """As `export` writes them. On a GPU, the engine's own rehearsal compiles what it needs."""
+def released_ops(eager: Ops, releases: Mapping[str, Release]) -> Ops:
+    """As `export` writes them. Their warmup() would compile for many sizes that no step has."""
     ops = vars(eager).copy()
     for op, release in releases.items():
         file = load_module(render_export([release]), f"{release.context.name}.py")
-        if device.type == "cpu":
-            file.warmup()
         ops[op] = file.run
     return Ops(**ops)

@@ -35,10 +35,19 @@ class Runner:
     def rehearse(self) -> None:
         """Compiles all that a request can need. Another thread may be serving meanwhile."""
         geometry = self.network.geometry
-        if geometry.device.type == "cuda" or geometry.settings.kernels == "compiled":
-            for shape in geometry.shapes.every():
-                logits = self.logits(Batch.of_padding(shape, geometry.gate_pages[0])).float()
-                self.ops.top_p(logits, logits.new_ones(len(logits)))
+        shapes = geometry.shapes.every()
+        if geometry.device.type == "cpu" and geometry.settings.kernels != "compiled":
+            # Wide tables are slow here, and only a route's own workload can need a new build.
+            routes = [route for release in self.releases.values() for route in release.routes]
+            widths = {
+                0,
+                geometry.shapes.widths[0],
+                *(r.workload.sizes.get("slots") for r in routes),
+            }
+            shapes = [shape for shape in shapes if routes and shape.slots in widths]
+        for shape in shapes:
+            logits = self.logits(Batch.of_padding(shape, geometry.gate_pages[0])).float()
+            self.ops.top_p(logits, logits.new_ones(len(logits)))
 
     def capture(self) -> Iterator[None]:
         """Pauses after each graph. No other thread may use the GPU until it has ended."""

@@ -149,7 +149,7 @@ class Updates:
         return True
 
     def _rehearsed(self, releases: Releases) -> Runner:
-        ops = released_ops(self.eager, releases, self._network.device)
+        ops = released_ops(self.eager, releases)
         runner = Runner(self._network, ops, releases)
         runner.rehearse()
         self._gate.prepare()
