@@ -75,7 +75,7 @@ class Proxy:
         with suppress(TimeoutError, RayError, RayServeException):
             asked = self._handle.broadcast("metrics")
             results = await asked.results_async(timeout_s=WAIT_SECONDS, return_exceptions=True)
-        texts = dict(each for each in results if isinstance(each, tuple))
+        texts: dict[str, str] = dict(each for each in results if isinstance(each, tuple))
         return Response(generate_latest(_Labelled(texts)), media_type=CONTENT_TYPE_LATEST)
 
 
