@@ -79,7 +79,7 @@ def rows(*shape, dtype=torch.bfloat16):
 
 
 def compiled(model, **options):
-    return torch.compile(model, **{"backend": "aot_eager", "fullgraph": True} | options)
+    return torch.compile(model, **{"backend": "eager", "fullgraph": True} | options)
 
 
 def agrees(model, *inputs, wrap=lambda model: model):
@@ -314,7 +314,7 @@ def test_compiled_code_gets_attention_and_steps_in_place(released, traced):
 def test_one_graph_serves_many_sizes(released):
     released("add_rmsnorm")
     model = Code(lambda m, x, y: llama_norm(m, x + y).view(x.shape[0], -1))
-    applied, fast = warpsmith.apply(model), compiled(model, dynamic=True)
+    applied, fast = warpsmith.apply(model), compiled(model, dynamic=True, backend="aot_eager")
     for tokens in (3, 5, 500):
         x, y = rows(2, tokens), rows(2, tokens)
         with torch.compiler.set_stance("default" if tokens == 3 else "fail_on_recompile"):

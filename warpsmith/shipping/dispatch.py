@@ -122,9 +122,9 @@ class Dispatcher:
 
     def _call(self, rule: Rule, inputs: Sequence[torch.Tensor]) -> Any:
         kernel = self._loaded.get(rule.kernel) or self._load(rule)
-        device = inputs[0].device
-        if device.type == "cuda" and device.index != torch.cuda.current_device():
-            with torch.cuda.device(device):
+        first = inputs[0]
+        if first.is_cuda and first.get_device() != torch.cuda.current_device():
+            with torch.cuda.device(first.device):
                 return conformed(kernel(*inputs, **rule.config), rule.contiguous)
         return conformed(kernel(*inputs, **rule.config), rule.contiguous)
 

@@ -131,6 +131,7 @@ def _asked_of_torch(node: fx.Node) -> tuple[str, Any, Any] | None:
     with suppress(Exception), asked:  # some of torch's Python looks into its tensors
         if node.op == "call_method":
             target, args = getattr(args[0], target), args[1:]
-        if target(*args, **kwargs) is asked and len(asked.calls) == 1:
+        is_answered = target(*args, **kwargs) is asked
+        if is_answered and len(asked.calls) == 1:
             return asked.calls[0]
     return None

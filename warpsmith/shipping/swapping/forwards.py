@@ -38,6 +38,7 @@ class Forwards:
         self._device = torch.get_default_device() if first is None else first.device
         trials = []
         for path, module in model.named_modules():
+            path = ".".join(name for name in path.split(".") if name != "_orig_mod")
             _take_off(module)
             if parts and (forward := _forward_of(module)):
                 trials.append(self._put_on(path or type(module).__name__, module, forward, model))

@@ -161,10 +161,13 @@ class Rewriter:
 
     def _path(self, swap: Swap) -> str:
         """Of the outermost module that ends it and does nothing else, or else the innermost."""
+        assert swap.part.sketch
+        ends = [swap.part.sketch.unifier.chain(y)[-1].place for y in swap.match.outputs]
         stacks = [_modules_around(self._read.nodes[place]) for place in swap.places]
+        last = _modules_around(self._read.nodes[max(ends)])  # not that of a cast or a dropout
         inside = Counter(source for stack in stacks for source in stack)
-        whole = (source for source in stacks[-1] if inside[source] == self._calls_in[source])
-        source = next(whole, stacks[-1][-1] if stacks[-1] else "")
+        whole = (source for source in last if inside[source] == self._calls_in[source])
+        source = next(whole, last[-1] if last else "")
         names = re.findall(r"\w+", _NO_MODULE.sub("", source))
         return ".".join(names) or "forward()"
 

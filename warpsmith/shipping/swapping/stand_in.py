@@ -127,7 +127,7 @@ class StandIn:
         self.function = function
         self.parts = parts
         self._fallback = fallback
-        self._misses: int | None = 0
+        self._misses, self._has_fitted = 0, False
         self.look_around()
 
     def look_around(self) -> None:
@@ -141,7 +141,7 @@ class StandIn:
         self._shortcuts: dict[Hashable, tuple[_Shortcut, ...]] = {}
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        if self._misses == MOST_MISSES or _is_watched():
+        if self._misses >= MOST_MISSES or _is_watched():
             return self._fallback(*args, **kwargs)
         if self.surroundings.change():
             self.look_around()
@@ -167,7 +167,7 @@ class StandIn:
         result = _UNSERVED
         if shortcuts is None and len(self._shortcuts) < MOST_FORMS and not is_captured:
             result, shortcuts = self.record(args, kwargs, nullcontext())
-            self._misses = None if shortcuts or self._misses is None else self._misses + 1
+            self._misses += not self._has_fitted
         allowed = (each for each in shortcuts or () if not is_captured or each.part.may_be_captured)
         choices = ((each, rule) for each in allowed if (rule := each.rule_for(leaves)))
         shortcut, rule = next(choices, (None, None))
@@ -224,7 +224,7 @@ class StandIn:
                     part.objection = f"{self.place} does the same, but {misfit}."
                     break
                 else:
-                    part.places[self.place] = None
+                    part.places[self.place], self._has_fitted = None, True
                     outputs = tuple(map(match.outputs.index, wanted))
                     is_general = trace.measured is not None and trace.measured <= set(held)
                     yield _Shortcut(part, ours, match.flattened, outputs, invocation), is_general
