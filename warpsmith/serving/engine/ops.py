@@ -2,7 +2,8 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -124,10 +125,15 @@ def compiled_ops(eager: Ops, geometry: Geometry) -> Ops:
     return Ops(**{op: compiled(reference) for op, reference in vars(eager).items()})
 
 
-def released_ops(eager: Ops, releases: Mapping[str, Release]) -> Ops:
-    """As `export` writes them. Their warmup() would compile for many sizes that no step has."""
-    ops = vars(eager).copy()
-    for op, release in releases.items():
-        file = load_module(render_export([release]), f"{release.context.name}.py")
-        ops[op] = file.run
-    return Ops(**ops)
+@contextmanager
+def released_ops(eager: Ops, releases: Mapping[str, Release]) -> Iterator[Ops]:
+    """As `export` writes them. Within the block a kernel's failure is raised, and not recovered."""
+    files = {
+        op: load_module(render_export([release]), f"{release.context.name}.py")
+        for op, release in releases.items()
+    }
+    for file in files.values():
+        file._dispatcher.recovers = False
+    yield replace(eager, **{op: file.run for op, file in files.items()})
+    for file in files.values():
+        file._dispatcher.recovers = True

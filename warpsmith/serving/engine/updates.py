@@ -149,9 +149,9 @@ class Updates:
         return True
 
     def _rehearsed(self, releases: Releases) -> Runner:
-        ops = released_ops(self.eager, releases)
-        runner = Runner(self._network, ops, releases)
-        runner.rehearse()
+        with released_ops(self.eager, releases) as ops:
+            runner = Runner(self._network, ops, releases)
+            runner.rehearse()
         self._gate.prepare()
         return runner
 
