@@ -54,7 +54,7 @@ class Played:
                 evidence="clock",
                 wall=1,
                 baseline_wall=1,
-                ranges={axis: (1, 2) for axis in self.history.task.workloads[n].sizes},
+                ranges=dict.fromkeys(self.history.task.workloads[n].sizes, (1, 2)),
             )
             for n in workloads
         ]

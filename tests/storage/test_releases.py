@@ -8,12 +8,11 @@ from warpsmith.evaluators.evaluation import Baseline, Entry, Lead, Task
 from warpsmith.evaluators.machine import describe_device
 from warpsmith.kernels.candidate import Candidate
 from warpsmith.kernels.catalog import read_target
-from warpsmith.shipping.export import render_export
 from warpsmith.storage.deployments import Deployment, add_deployment
 from warpsmith.storage.journal import Journal, add_run
 from warpsmith.storage.plan import Plan
 from warpsmith.storage.records import Route
-from warpsmith.storage.releases import releases_to_export, roll_back
+from warpsmith.storage.releases import roll_back
 
 TASK = Task.of(read_target("softmax"), "cpu", 10)
 
@@ -98,10 +97,14 @@ def test_the_listing_has_each_gates_last_word(store, database, answer, warpsmith
     assert all(part in text for part in ("superseded", "second", "2.00×", "It is refused.?[2J"))
 
 
-def test_with_no_release_left_an_export_holds_the_reference_alone(store, database, warpsmith_here):
+def test_with_no_release_left_an_export_holds_the_reference_alone(
+    store, database, warpsmith_here, tmp_path
+):
     store("harmful")
+    warpsmith_here("export", tmp_path)
     roll_back(database, "softmax")
-    text, x = render_export(releases_to_export(database)), torch.ones(2, 4)
+    warpsmith_here("export", tmp_path)
+    text, x = (tmp_path / "softmax.py").read_text(), torch.ones(2, 4)
     assert "harmful" not in text
     assert torch.equal(load_module(text, "softmax.py").run(x), x / 4)
     assert "was rolled back" in warpsmith_here("winners").stdout

@@ -19,8 +19,8 @@ from warpsmith.shipping.package import PROJECT, earlier_package, render_package
 from warpsmith.shipping.report import REPORT_MARK, render_report
 from warpsmith.shipping.solution import render_solution
 from warpsmith.storage.database import Database
-from warpsmith.storage.queries import current_releases
 from warpsmith.storage.records import Release
+from warpsmith.storage.releases import releases_to_export
 from warpsmith.value import Value
 
 Kind = Literal["kernels", "test", "benchmark", "report", "model-new", "solution", "package"]
@@ -52,7 +52,7 @@ def export(
     another release.
     """
     by_name: dict[str, list[Release]] = {}
-    for release in current_releases(database):
+    for release in releases_to_export(database):
         by_name.setdefault(release.context.name, []).append(release)
     names = dict.fromkeys(_released_name(target, by_name) for target in targets) or sorted(by_name)
     files: dict[Path, Written] = {}
