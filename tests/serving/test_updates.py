@@ -10,12 +10,14 @@ import pytest
 from sqlalchemy import update
 
 from warpsmith.errors import BadInput
+from warpsmith.kernels.catalog import read_target
 from warpsmith.serving.engine import ops
 from warpsmith.serving.engine.gate import Gate
 from warpsmith.serving.engine.geometry import Geometry
 from warpsmith.serving.messages import Generation
 from warpsmith.serving.settings import Settings
 from warpsmith.serving.targets import as_last_served, endpoint_contexts
+from warpsmith.shipping.export import rule_of
 from warpsmith.storage.deployments import recent_deployments
 from warpsmith.storage.tables import ReleaseRow, now
 
@@ -43,7 +45,8 @@ def witness(monkeypatch):
     def seconds(gate, runner, batch):
         measure(gate, runner, batch)
         names = [release.routes[0].entry.candidate.name for release in runner.releases.values()]
-        return math.prod({"fast": 0.5, "faster": 0.25, "slow": 4}[name] for name in names)
+        factors = {"fast": (0.5, 0.5), "faster": (0.25, 0.25), "slow": (4, 4), "sampler": (1, 0.5)}
+        return [math.prod(factors[name][n] for name in names) for n in range(2)]
 
     measure = Gate._seconds
     monkeypatch.setattr(Gate, "_seconds", seconds)
@@ -96,7 +99,7 @@ def test_a_release_goes_live_while_requests_are_served(
         ("rmsnorm", NORM.format("* 1.01"), "fast", "logits differ"),
         ("rmsnorm", NORM.format("* (torch.nan if len(x) == 2 else 1)"), "fast", "decode of 2"),
         ("rmsnorm", NORM.format(""), "slow", "no clear gain"),
-        ("rmsnorm", NORM.format("+ missing"), "fast", "could not be run"),
+        ("rmsnorm", NORM.format("+ missing"), "fast", "could not run"),
         ("top_p", "def run(logits, p): return logits.softmax(-1)", "fast", "top-p moves"),
     ],
     ids=["wrong", "wrong in one batch", "slow", "broken", "wrong nucleus"],
@@ -183,3 +186,38 @@ def test_the_workloads_are_the_calls_that_the_engine_makes(
     contexts = [each.load() for each in endpoint_contexts(database, settings)]
     assert calls == {(c.name, *w.sizes.items()) for c in contexts for w in c.workloads}
     assert Geometry.of(settings).name == f"{family}_bfloat16_serving"
+
+
+def test_a_rollback_waits_for_no_compiler_and_leaves_no_harm(
+    start, generate, store_release, witness, database
+):
+    expected = generate(start(kernels="eager"), GREEDY)
+    witness.harm = 0
+    store_release("rmsnorm", NORM.format("+ witness.harm"))
+    engine = start()
+    witness.harm = math.nan
+    assert generate(engine, *[GREEDY._replace(prompt=(1,) * 40)] * 3, GREEDY)[3:] != expected
+    witness.may_build.clear()
+    store_release("rmsnorm", NORM.format(""), "faster")
+    until(lambda: len(witness.builders) == 2)
+    withdraw(database, 2)
+    withdraw(database, 1)
+    until(lambda: not engine.status.releases)
+    assert generate(engine, GREEDY) == expected
+    witness.may_build.set()
+
+
+def test_a_faster_top_p_goes_live_and_claims_no_gain_for_other_requests(start, store_release):
+    store_release("top_p", read_target("top_p").reference + "\nrun = top_p", "sampler")
+    status = start().status
+    assert (len(status.releases), status.speedup) == (1, 1)
+
+
+def test_a_release_for_other_sizes_is_named(start, store_release, monkeypatch):
+    monkeypatch.setattr(
+        "warpsmith.shipping.export.rule_of",
+        lambda *a: rule_of(*a)._replace(ranges={"tokens": (999, 999)}),
+    )
+    store_release("gated_mlp", MLP)
+    start(note=(notes := []).append)
+    assert "No kernel of gated_mlp is verified at these sizes" in notes[0]

@@ -58,7 +58,9 @@ class Engine:
                 if RUNS_AHEAD[geometry.device.type]:
                     samples, earlier = earlier, samples
                 self._report(self._tokens_in(samples) if samples else [])
-                pause = next(updates) or 0
+                rollbacks, pause = self._updates.rollbacks, next(updates) or 0
+                if self._updates.rollbacks > rollbacks:
+                    self._scheduler.restart()
 
     def _receive(self, timeout: float) -> bool:
         """False once the server has said to stop."""
@@ -75,6 +77,8 @@ class Engine:
     def _launch(self, step: Step) -> Samples | None:
         runner, network = self._updates.live, self._network
         self._updates.served[step.batch.shape] += 1
+        if stale := self._scheduler.stale_pages():
+            network.clear(stale)
         logits = runner.logits(step.batch)
         if not step.answered:
             return None

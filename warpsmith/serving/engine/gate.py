@@ -5,7 +5,7 @@ Its methods pause after each step that they run, so that requests are served in 
 
 import math
 import time
-from collections.abc import Generator, Iterator, Mapping
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean, stdev
 
@@ -32,11 +32,21 @@ TYPICAL_FILL = 0.75  # of a page table, whose widths double
 @dataclass(frozen=True)
 class Lead:
     speedup: float
-    lower_bound: float
+    doubt: float
+    """The factor by which it may be off, with 99% confidence."""
+
+    @classmethod
+    def of(cls, ratios: Sequence[float]) -> "Lead":
+        logs = list(map(math.log, ratios))
+        return cls(math.exp(fmean(logs)), math.exp(T_99 * stdev(logs) / math.sqrt(len(logs))))
 
     @property
-    def holds(self) -> bool:
-        return self.lower_bound > WINNING_MARGIN
+    def is_a_gain(self) -> bool:
+        return self.speedup / self.doubt > WINNING_MARGIN
+
+    @property
+    def is_a_loss(self) -> bool:
+        return self.speedup * self.doubt < 1 / WINNING_MARGIN
 
 
 class Gate:
@@ -90,21 +100,20 @@ class Gate:
             yield
         return ""
 
-    def lead(
+    def leads(
         self, runner: Runner, other: Runner, mix: Mapping[Shape, int]
-    ) -> Generator[None, None, Lead]:
-        """On whole steps in the proportions of the mix, the two taking turns."""
+    ) -> Generator[None, None, list[Lead]]:
+        """Without top-p and with it, on steps in the proportions of the mix. The two take turns."""
         ratios = []
         for number in range(ROUNDS):
-            seconds = {runner: 0.0, other: 0.0}
+            seconds = {runner: np.zeros(2), other: np.zeros(2)}
             for shape, steps in mix.items():
                 batch = self._typical(shape)
                 for each in (runner, other)[:: -1 if number % 2 else 1]:
-                    seconds[each] += steps * self._seconds(each, batch)
+                    seconds[each] += steps * np.array(self._seconds(each, batch))
                 yield
-            ratios.append(math.log(seconds[other] / seconds[runner]))
-        mean, doubt = fmean(ratios), T_99 * stdev(ratios) / math.sqrt(ROUNDS)
-        return Lead(math.exp(mean), math.exp(mean - doubt))
+            ratios.append(seconds[other] / seconds[runner])
+        return [Lead.of(column) for column in zip(*ratios, strict=True)]
 
     def _by_transformers(self, tokens: int) -> torch.Tensor:
         ids = self._probe[None, :tokens].to(self._network.device)
@@ -143,13 +152,16 @@ class Gate:
         tables[:, position // PAGE] = self._spare
         return Batch.of(shape, [0] * rows, [position] * rows, tables, self._spare)
 
-    def _seconds(self, runner: Runner, batch: Batch) -> float:
-        wait_for(self._geometry.device.type)
-        start = time.perf_counter()
-        logits = runner.logits(batch).float()
-        runner.ops.top_p(logits, logits.new_full((len(logits),), NUCLEUS))
-        wait_for(self._geometry.device.type)
-        return time.perf_counter() - start
+    def _seconds(self, runner: Runner, batch: Batch) -> tuple[float, float]:
+        def now() -> float:
+            wait_for(self._geometry.device.type)
+            return time.perf_counter()
+
+        start = now()
+        logits = runner.logits(batch)
+        middle = now()
+        runner.ops.top_p(logits.float(), torch.full([len(logits)], NUCLEUS, device=logits.device))
+        return middle - start, now() - start
 
 
 def _centred(logits: torch.Tensor) -> torch.Tensor:

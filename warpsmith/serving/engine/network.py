@@ -3,16 +3,17 @@
 Its own forward() adds and normalizes in separate modules, and projects q, k and v one by one.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from warpsmith.serving.engine.batch import Inputs
+from warpsmith.serving.engine.batch import Inputs, uploaded
 from warpsmith.serving.engine.geometry import Geometry
 from warpsmith.serving.engine.ops import Ops
 from warpsmith.serving.engine.shapes import PAGE, Shape
@@ -44,10 +45,10 @@ class Network:
         size = (geometry.all_pages, PAGE, config.num_key_value_heads, geometry.head)
         like = body.norm.weight
         norms = [*(layer.input_layernorm for layer in body.layers[1:]), body.norm]
+        self._cache = like.new_zeros(len(norms), 2, *size)
         self._layers = [
-            # Zeros, since PyTorch's attention multiplies what it masks.
-            _Layer(layer, *_merged(layer), norm.weight, like.new_zeros(size), like.new_zeros(size))
-            for layer, norm in zip(body.layers, norms, strict=True)
+            _Layer(layer, *_merged(layer), norm.weight, *cache)
+            for layer, norm, cache in zip(body.layers, norms, self._cache, strict=True)
         ]
         positions = torch.arange(geometry.max_context, device=self.device)
         self._turns = torch.cat(body.rotary_emb(like, positions[None]))
@@ -55,14 +56,9 @@ class Network:
         """Each token, and then the latest of each seat, which the host need not know yet."""
         self.tokens = self.tokens.remainder(config.vocab_size).to(self.device)
 
-    @cached_property
-    def capturing_stream(self) -> torch.cuda.Stream:
-        """One for all graphs, since cuBLAS keeps a workspace for each."""
-        return torch.cuda.Stream()
-
-    def clear(self, pages: range) -> None:
-        for layer in self._layers:
-            layer.keys[pages.start : pages.stop] = layer.values[pages.start : pages.stop] = 0
+    def clear(self, pages: Sequence[int]) -> None:
+        """PyTorch's attention multiplies what it masks, so one NaN would spread to others."""
+        self._cache.index_fill_(2, uploaded(np.array(pages), self.device), 0)
 
     def logits(self, ops: Ops, shape: Shape, inputs: Inputs) -> Tensor:
         body = self.model.model

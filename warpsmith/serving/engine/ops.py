@@ -2,11 +2,11 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from warpsmith.context.context import Context
 from warpsmith.context.module import load_module
 from warpsmith.context.source import ContextSource, context_from
 from warpsmith.context.tensor import dtype_name
@@ -114,26 +114,37 @@ def eager_ops(contexts: Mapping[str, ContextSource]) -> Ops:
     return Ops(**{op: context.load().reference for op, context in contexts.items()})
 
 
-def compiled_ops(eager: Ops, geometry: Geometry) -> Ops:
-    """Each as the judge compiles its baseline."""
+def compiled_ops(contexts: Mapping[str, ContextSource], geometry: Geometry) -> Ops:
+    """Each as the judge compiles its baseline: at its workloads, and nowhere else."""
     mode = COMPILE_MODES[geometry.device.type]
 
-    def compiled(reference: Op) -> Op:
-        call = compiled_for_each_shape(reference)
-        return lambda *inputs: call(*inputs, mode=mode)
+    def compiled(context: Context) -> Op:
+        call, inputs = compiled_for_each_shape(context.reference), context.inputs.values()
+        known = [[each.shape(workload.sizes) for each in inputs] for workload in context.workloads]
+        return lambda *xs: (
+            call(*xs, mode=mode) if [x.shape for x in xs] in known else context.reference(*xs)
+        )
 
-    return Ops(**{op: compiled(reference) for op, reference in vars(eager).items()})
+    return Ops(**{op: compiled(context.load()) for op, context in contexts.items()})
 
 
-@contextmanager
-def released_ops(eager: Ops, releases: Mapping[str, Release]) -> Iterator[Ops]:
-    """As `export` writes them. Within the block a kernel's failure is raised, and not recovered."""
-    files = {
-        op: load_module(render_export([release]), f"{release.context.name}.py")
-        for op, release in releases.items()
-    }
-    for file in files.values():
-        file._dispatcher.recovers = False
-    yield replace(eager, **{op: file.run for op, file in files.items()})
-    for file in files.values():
-        file._dispatcher.recovers = True
+class Released:
+    """Ops as `export` writes them. Until they are trusted, a kernel's failure is raised."""
+
+    def __init__(self, eager: Ops, releases: Mapping[str, Release]) -> None:
+        self._files = {
+            op: load_module(render_export([release]), f"{release.context.name}.py")
+            for op, release in releases.items()
+        }
+        self.ops = replace(eager, **{op: file.run for op, file in self._files.items()})
+        for file in self._files.values():
+            file._dispatcher.recovers = False
+
+    @property
+    def unused(self) -> list[str]:
+        """Those that have left every call to PyTorch."""
+        return [op for op, file in self._files.items() if not file.kernel_calls]
+
+    def trust(self) -> None:
+        for file in self._files.values():
+            file._dispatcher.recovers = True

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 import torch
 
@@ -10,6 +11,8 @@ from warpsmith.serving.engine.network import Network
 from warpsmith.serving.engine.ops import Ops
 from warpsmith.serving.engine.shapes import Shape
 from warpsmith.storage.records import Release
+
+_STREAMS: "WeakKeyDictionary[Runner, torch.cuda.Stream]" = WeakKeyDictionary()
 
 
 class _Graph(NamedTuple):
@@ -54,7 +57,10 @@ class Runner:
         geometry, device = self.network.geometry, self.network.device
         if device.type != "cuda":
             return
-        pool, stream = torch.cuda.graph_pool_handle(), self.network.capturing_stream
+        # Deleting a graph may free its stream's cuBLAS workspace, and torch reuses streams.
+        while (stream := torch.cuda.Stream()) in _STREAMS.values():
+            continue
+        pool, _STREAMS[self] = torch.cuda.graph_pool_handle(), stream
         for shape in reversed(geometry.shapes.every()):  # the small fit in what the large free
             packed = uploaded(Batch.of_padding(shape, geometry.gate_pages[0]).packed, device)
             graph = torch.cuda.CUDAGraph()

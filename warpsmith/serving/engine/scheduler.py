@@ -49,6 +49,19 @@ class Scheduler:
         self._free_seats = list(range(shapes.batches[-1]))
         self._tables = np.full((shapes.batches[-1], shapes.widths[-1]), self._spare_page)
         self._was_prefill = False
+        self._stale: list[int] = []
+
+    def stale_pages(self) -> list[int]:
+        """Those that must be cleared before the step that was last given."""
+        stale, self._stale = self._stale, [self._spare_page] * self._was_prefill
+        return stale
+
+    def restart(self) -> None:
+        """Distrusts all that is in the cache."""
+        while self.running:
+            self._unseat(newest := self.running[-1])
+            self.waiting.appendleft(newest)
+        self._stale.append(self._spare_page)
 
     def add(self, key: int, generation: Generation) -> None:
         self.sequences[key] = sequence = Sequence(key, generation)
@@ -84,6 +97,7 @@ class Scheduler:
     def _add_page(self, sequence: Sequence) -> None:
         self._tables[sequence.seat, len(sequence.pages)] = page = self.free_pages.pop()
         sequence.pages.append(page)
+        self._stale.append(page)
 
     def _unseat(self, sequence: Sequence) -> None:
         self.running.remove(sequence)

@@ -2,7 +2,7 @@
 
 import time
 from collections import Counter
-from collections.abc import Callable, Generator, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
@@ -13,11 +13,11 @@ from warpsmith.errors import BadInput, StorageFailed, suggestion
 from warpsmith.serving.engine.gate import Gate
 from warpsmith.serving.engine.network import Network
 from warpsmith.serving.engine.ops import (
+    Released,
     compiled_ops,
     contexts_of,
     eager_ops,
     main_shapes,
-    released_ops,
 )
 from warpsmith.serving.engine.runner import Runner
 from warpsmith.serving.engine.shapes import Shape
@@ -28,6 +28,7 @@ from warpsmith.storage.queries import current_release, find_release
 from warpsmith.storage.records import Release
 
 WAIT_SECONDS = 0.02  # between looks at the other thread
+_UNUSED = " No kernel of {} is verified at these sizes: run `optimize --for-serving` again."
 
 Result = TypeVar("Result")
 Pause = float | None
@@ -38,14 +39,17 @@ Releases = Mapping[str, Release]
 class Updates:
     def __init__(self, network: Network, database: Database, note: Callable[[str], None]) -> None:
         self.served: Counter[Shape] = Counter()
+        self.rollbacks = 0
         self._network, self._geometry = network, network.geometry
         self._database, self._note = database, note
-        self._thread = ThreadPoolExecutor(1)
+        self._thread = ThreadPoolExecutor(2)  # a rollback must not wait for a compiler
         self._contexts = contexts_of(self._geometry, {})
         self._require_known_pins()
+        # In torch 2.11, one thread's tracing would fail another's compiled calls.
+        torch._dynamo.config.error_on_nested_fx_trace = False
         self.eager = ops = eager_ops(self._contexts)
         if self._geometry.settings.kernels == "compiled":
-            ops = compiled_ops(ops, self._geometry)
+            ops = compiled_ops(self._contexts, self._geometry)
         self.live = self._plain = Runner(network, ops, {})
         self._plain.rehearse()
         list(self._plain.capture())
@@ -56,13 +60,18 @@ class Updates:
 
     def work(self) -> Iterator[Pause]:
         """Without end, and a little at a time. What compiles or waits is left to another thread."""
+        chores = [self._store_traffic, self._update], [self._follow_rollbacks]
+        for pauses in zip(*map(self._polling, chores), strict=True):
+            yield min(pause or 0 for pause in pauses)
+
+    def _polling(self, chores: Sequence[Callable[[], Iterator[Pause]]]) -> Iterator[Pause]:
         while True:
             until = time.monotonic() + self._geometry.settings.poll_seconds
             while (left := until - time.monotonic()) > 0:
                 yield left
             try:
-                yield from self._store_traffic()
-                yield from self._update()
+                for chore in chores:
+                    yield from chore()
             except StorageFailed as error:
                 self._considered = numbers_of(self.live.releases)  # so that it is tried again
                 self._note(f"{error} The endpoint goes on as it is.")
@@ -107,20 +116,25 @@ class Updates:
                 wanted[op] = release
         return wanted
 
-    def _is_rolled_back(self) -> bool:
+    def _is_rolled_back(self, runner: Runner) -> bool:
         pins, kind = self._geometry.settings.pins, self._geometry.device.kind
-        live = (pair for pair in numbers_of(self.live.releases) if pair[0] not in pins)
+        live = (pair for pair in numbers_of(runner.releases) if pair[0] not in pins)
         found = (find_release(self._database, name, kind, number) for name, number in live)
         return any(not release or release.withdrawn for release in found)
+
+    def _follow_rollbacks(self) -> Iterator[Pause]:
+        """Without waiting for the gate, since what was rolled back may be doing harm."""
+        live = self.live
+        if (yield from self._aside(lambda: self._is_rolled_back(live))) and live is self.live:
+            self.live, self._considered = self._plain, numbers_of({})
+            self.rollbacks += 1
+            yield from self._record({}, "live", "A release was rolled back.")
 
     def _update(self) -> Iterator[Pause]:
         wanted = yield from self._aside(self._wanted)
         if numbers_of(wanted) == self._considered:
             return
         self._considered = numbers_of(wanted)
-        if (yield from self._aside(self._is_rolled_back)):
-            self.live = self._plain  # at once: what was rolled back may be doing harm
-            yield from self._record({}, "live", "A release was rolled back.")
         changed = [op for op in wanted if (op, wanted[op].number) not in _by_op(self.live.releases)]
         # One release that fails must not hold back the others.
         if changed and not (yield from self._try(wanted)) and len(changed) > 1:
@@ -128,42 +142,47 @@ class Updates:
                 yield from self._try({**self.live.releases, op: wanted[op]})
 
     def _try(self, releases: Releases) -> Generator[Pause, None, bool]:
+        """False if they are refused."""
         traffic = yield from self._aside(lambda: stored_traffic(self._database, self._geometry))
         mix = main_shapes(self._geometry, traffic)
         try:
-            runner = yield from self._aside(lambda: self._rehearsed(releases))
+            released, runner = yield from self._aside(lambda: self._rehearsed(releases))
             yield from runner.capture()
             reason = (yield from self._gate.disagreement(runner, mix)) or (
                 yield from self._slowness(runner, mix)
             )
         except Exception as error:  # of a kernel's, which may be anything
-            reason = f"They could not be run: {summary(error)}."
-        if reason:
-            yield from self._record(releases, "refused", reason)
+            yield from self._record(releases, "refused", f"They could not run: {summary(error)}.")
             return False
-        if numbers_of((yield from self._aside(self._wanted))) != self._considered:
-            return True  # they have been overtaken meanwhile, perhaps by a rollback
-        self.live = runner
-        reason = f"The logits agree, and a step is {runner.speedup:.2f}× as fast as without them."
-        yield from self._record(releases, "live", reason)
-        return True
+        unused = _UNUSED.format(", ".join(released.unused)) if released.unused else ""
+        if reason:
+            yield from self._record(releases, "refused", reason + unused)
+        elif not (yield from self._aside(lambda: self._is_rolled_back(runner))):
+            released.trust()
+            self.live = runner
+            gain = f"The logits agree, and a step is {runner.speedup:.2f}× as fast as without them."
+            yield from self._record(releases, "live", gain + unused)
+        return not reason
 
-    def _rehearsed(self, releases: Releases) -> Runner:
-        with released_ops(self.eager, releases) as ops:
-            runner = Runner(self._network, ops, releases)
-            runner.rehearse()
+    def _rehearsed(self, releases: Releases) -> tuple[Released, Runner]:
+        released = Released(self.eager, releases)
+        (runner := Runner(self._network, released.ops, releases)).rehearse()
         self._gate.prepare()
-        return runner
+        return released, runner
 
     def _slowness(self, runner: Runner, mix: Mapping[Shape, int]) -> Generator[None, None, str]:
-        lead = yield from self._gate.lead(runner, self._plain, mix)
-        if not lead.holds:
-            return f"A step is {lead.speedup:.2f}× as fast as without them, which is no clear gain."
-        runner.speedup = lead.speedup
+        """The gain that counts is that of a step without top-p, which most requests do not use."""
+        plain, sampled = yield from self._gate.leads(runner, self._plain, mix)
+        if plain.is_a_loss or not (plain.is_a_gain or sampled.is_a_gain):
+            return (
+                f"A step is {plain.speedup:.2f}× as fast as without them, which is no clear gain."
+            )
+        runner.speedup = plain.speedup
         if self.live is not self._plain:
-            lead = yield from self._gate.lead(runner, self.live, mix)
-        is_slower = lead.speedup < 1
-        return f"A step is only {lead.speedup:.2f}× as fast as with the live ones." * is_slower
+            plain, sampled = yield from self._gate.leads(runner, self.live, mix)
+            if plain.is_a_loss or sampled.speedup < 1:
+                return f"A step is only {plain.speedup:.2f}× as fast as with the live ones."
+        return ""
 
     def _record(self, releases: Releases, outcome: Outcome, reason: str) -> Iterator[Pause]:
         deployment = Deployment(
