@@ -105,7 +105,7 @@ def test_a_release_goes_live_while_requests_are_served(
     ids=["wrong", "wrong in one batch", "slow", "broken", "wrong nucleus"],
 )
 def test_the_gate_refuses(start, generate, store_release, database, op, source, name, reason):
-    expected = generate(start(), GREEDY)
+    expected = generate(start(kernels="eager"), GREEDY)
     store_release(op, source, name)
     assert generate(engine := start(), GREEDY) == expected
     assert not engine.status.releases

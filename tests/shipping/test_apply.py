@@ -354,10 +354,12 @@ def test_a_captured_model_generates_the_same_text(released, tmp_path):
     ids, options = torch.randint(64, (1, 6)), {"min_new_tokens": 4, "max_new_tokens": 4}
     tokens, logits = model.generate(ids, **options), model(ids).logits
     applied = warpsmith.apply(model)
-    assert applied.swapped["tiny_apply_rotary_pos_emb"] == ("apply_rotary_pos_emb()",)
+    # Later versions of Transformers route it through a module that is chosen for each call.
+    is_plain = inspect.isfunction(transformers.models.llama.modeling_llama.apply_rotary_pos_emb)
+    assert ("tiny_apply_rotary_pos_emb" in applied.swapped) == is_plain
     assert torch.equal(model.generate(ids, **options), tokens)
     eager = applied.kernel_calls
-    assert eager["tiny_mlp"] == eager["tiny_apply_rotary_pos_emb"] == 2 * 4
+    assert (eager["tiny_mlp"], eager["tiny_apply_rotary_pos_emb"]) == (2 * 4, 2 * 4 * is_plain)
     torch.testing.assert_close(compiled(model)(ids).logits, logits)
     added = applied.kernel_calls - eager
     assert added["tiny_add_llamarmsnorm"] == 4

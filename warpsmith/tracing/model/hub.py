@@ -145,11 +145,12 @@ class _Step:
 
     def __init__(self, model: Any, ids: torch.Tensor, past: int, options: dict[str, Any]) -> None:
         self._call = partial(model, **options)
+        self._taken = inspect.signature(model.forward).parameters
         self._ids = ids[:, torch.arange(past) % ids.shape[1]]
 
     def __call__(self) -> Callable[[], Any]:
         before = self._call(self._ids)
-        state = {
-            name: before[name] for name in before if name in ("past_key_values", "cache_params")
-        }
+        # The cache's name differs between models, and between versions of Transformers.
+        if not (state := {name: before[name] for name in before if name in self._taken}):
+            raise BadInput("This model returns no cache to decode with. Give --output-tokens 1.")
         return partial(self._call, before.logits[:, -1:].argmax(-1), **state)
