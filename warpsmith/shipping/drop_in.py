@@ -12,6 +12,7 @@ import torch
 from warpsmith.shipping.dispatch import is_being_transformed
 from warpsmith.tracing.draft import Draft
 from warpsmith.tracing.invocation import (
+    MOST_FORMS,
     SETTINGS,
     Invocation,
     Source,
@@ -24,7 +25,6 @@ from warpsmith.tracing.program import Untraceable
 from warpsmith.tracing.recorder import is_being_recorded
 from warpsmith.tracing.surroundings import Surroundings
 
-MOST_FORMS = 4096  # beyond them, arguments are likely new in each call, and tracing only costs
 _GRADIENTS = (
     "This call needs gradients, so no winner serves it. For inference, use torch.no_grad()."
 )

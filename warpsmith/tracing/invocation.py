@@ -15,6 +15,7 @@ from warpsmith.tracing.recorder import Call, Recorder, Seen
 from warpsmith.tracing.records import closed, opened
 from warpsmith.tracing.surroundings import Place, Surroundings
 
+MOST_FORMS = 4096  # beyond them, arguments are likely new in each call, and recording only costs
 SETTINGS = (type(None), bool, int, float, str, enum.Enum, torch.dtype, torch.device)
 _LEAVES = (torch.Tensor, *SETTINGS)
 

@@ -16,6 +16,7 @@ from warpsmith.shipping.dispatch import VERIFIED_ALIGNMENT, Rule, is_being_trans
 from warpsmith.shipping.library_op import as_results, is_being_captured
 from warpsmith.shipping.swapping.part import Match, Part
 from warpsmith.tracing.invocation import (
+    MOST_FORMS,
     SETTINGS,
     Invocation,
     Source,
@@ -28,7 +29,6 @@ from warpsmith.tracing.recorder import is_being_recorded
 from warpsmith.tracing.surroundings import Surroundings
 from warpsmith.tracing.terms import Terms
 
-MOST_FORMS = 4096  # beyond them, arguments are likely new in each call, and recording only costs
 MOST_MISSES = 8  # recordings, after which code that no release has ever fitted is left alone
 
 _PLAIN = (torch.Tensor, torch.nn.Parameter)
