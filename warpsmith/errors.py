@@ -34,6 +34,14 @@ class NoGpu(BadInput):
     pass
 
 
+class NoDevice(BadInput):
+    """None is of the kind that was asked for."""
+
+
+class Conflict(BadInput):
+    """It would be right at another time, such as cancelling a job before it had ended."""
+
+
 class MissingKey(BadInput):
     pass
 
@@ -84,8 +92,16 @@ class Overloaded(InfraError):
     pass
 
 
+class ServiceFailed(InfraError):
+    pass
+
+
 class StorageFailed(InfraError):
     pass
+
+
+class LeaseLost(StorageFailed):
+    """The job is no longer this process's, so it may write nothing more."""
 
 
 class WorkerFailed(InfraError):
