@@ -139,6 +139,28 @@ def database(home):
         yield database
 
 
+@pytest.fixture(scope="session")
+def postgresql():
+    from benchmarks.postgresql import private_server, programs
+
+    if not programs():
+        pytest.skip("needs PostgreSQL's server")
+    with private_server(is_durable=False) as server:
+        yield server
+
+
+@pytest.fixture(params=["sqlite", "postgresql"])
+def any_database(request, home, monkeypatch):
+    """An empty one of each kind, which commands use too."""
+    from warpsmith.storage.database import Database
+
+    if request.param == "postgresql":
+        url = request.getfixturevalue("postgresql").new_database()
+        monkeypatch.setenv("WARPSMITH_DATABASE_URL", url)
+    with closing(Database()) as database:
+        yield database
+
+
 @pytest.fixture
 def context_file(tmp_path):
     """Writes a context around the body of `def reference(x)`."""

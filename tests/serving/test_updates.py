@@ -1,5 +1,6 @@
 """Releases on their way into a running engine, and traffic on its way out."""
 
+import itertools
 import math
 import sys
 import threading
@@ -11,15 +12,15 @@ from sqlalchemy import update
 
 from warpsmith.errors import BadInput
 from warpsmith.kernels.catalog import read_target
-from warpsmith.serving.engine import ops
-from warpsmith.serving.engine.gate import Gate
+from warpsmith.serving.engine import ops, race, wanted
 from warpsmith.serving.engine.geometry import Geometry
 from warpsmith.serving.messages import Generation
 from warpsmith.serving.settings import Settings
 from warpsmith.serving.targets import as_last_served, endpoint_contexts
 from warpsmith.shipping.export import rule_of
 from warpsmith.storage.deployments import recent_deployments
-from warpsmith.storage.tables import ReleaseRow, now
+from warpsmith.storage.row import now
+from warpsmith.storage.tables import ReleaseRow
 
 GREEDY = Generation((1, 2, 3), 12, temperature=0, ignore_eos=True)
 NORM = """
@@ -36,21 +37,30 @@ import torch
 def run(x, gate, up, down):
     return (torch.nn.functional.silu(x @ gate.T) * (x @ up.T)) @ down.T
 """
+TOP_P = read_target("top_p").reference + "\nrun = top_p"
 
 
 @pytest.fixture(autouse=True)
 def witness(monkeypatch):
-    """A step's time is made up from its kernels' names, so that no test depends on a clock."""
+    """Times are made up from the kernels' names, so that no test depends on a clock."""
+    noise = itertools.cycle([0.7, 1.6])
 
-    def seconds(gate, runner, batch):
-        measure(gate, runner, batch)
-        names = [release.routes[0].entry.candidate.name for release in runner.releases.values()]
-        factors = {"fast": (0.5, 0.5), "faster": (0.25, 0.25), "slow": (4, 4), "sampler": (1, 0.5)}
-        return [math.prod(factors[name][n] for name in names) for n in range(2)]
+    def factor(release):
+        name = release.routes[0].entry.candidate.name
+        return next(noise) if name == "erratic" else {"fast": 0.5, "faster": 0.25, "slow": 4}[name]
 
-    measure = Gate._seconds
-    monkeypatch.setattr(Gate, "_seconds", seconds)
-    seen = SimpleNamespace(builders=[], calls=0, may_build=threading.Event())
+    def step_seconds(batch, runner):
+        runner.logits(batch)
+        others = (release for op, release in runner.releases.items() if op != "top_p")
+        return math.prod(map(factor, others)) * (seen.bias if runner.releases else 1)
+
+    def top_p_seconds(inputs, runner):
+        runner.ops.top_p(*inputs)
+        return 10 * (factor(runner.releases["top_p"]) if "top_p" in runner.releases else 1)
+
+    monkeypatch.setattr(race, "step_seconds", step_seconds)
+    monkeypatch.setattr(race, "top_p_seconds", top_p_seconds)
+    seen = SimpleNamespace(builders=[], calls=0, bias=1, may_build=threading.Event())
     seen.may_build.set()
     monkeypatch.setitem(sys.modules, "witness", seen)
     return seen
@@ -110,6 +120,29 @@ def test_the_gate_refuses(start, generate, store_release, database, op, source, 
     assert generate(engine := start(), GREEDY) == expected
     assert not engine.status.releases
     assert reason in recent_deployments(database, 1)[0].reason
+
+
+def test_releases_come_and_go_under_a_running_batch(
+    start, generate, store_release, database, device
+):
+    """On a GPU, graphs are captured and dropped between steps that run ahead of the host."""
+    engine = start(device=device)
+    asked = [GREEDY._replace(prompt=(7,) * 40), GREEDY, GREEDY._replace(temperature=1, seed=0)]
+    expected = generate(engine, *asked)
+
+    def serve_until(releases):
+        deadline = time.monotonic() + 120
+        while engine.status.releases != releases:
+            assert generate(engine, *asked) == expected
+            assert time.monotonic() < deadline, recent_deployments(database, 1)
+        assert generate(engine, *asked) == expected
+
+    name = store_release("gated_mlp", MLP, device=device)
+    serve_until(((name, 1),))
+    store_release("gated_mlp", MLP, "faster", device=device)
+    serve_until(((name, 2),))
+    withdraw(database, 2)
+    serve_until(((name, 1),))
 
 
 def test_one_bad_release_does_not_hold_back_another(start, store_release):
@@ -207,10 +240,47 @@ def test_a_rollback_waits_for_no_compiler_and_leaves_no_harm(
     witness.may_build.set()
 
 
-def test_a_faster_top_p_goes_live_and_claims_no_gain_for_other_requests(start, store_release):
-    store_release("top_p", read_target("top_p").reference + "\nrun = top_p", "sampler")
+def test_a_faster_top_p_is_not_blamed_for_steps_that_it_does_not_touch(
+    start, store_release, witness
+):
+    witness.bias = 1.2
+    store_release("top_p", TOP_P)
     status = start().status
     assert (len(status.releases), status.speedup) == (1, 1)
+
+
+@pytest.mark.parametrize(
+    ("norm", "top_p", "kept"), [("fast", "slow", "rmsnorm"), ("erratic", "faster", "top_p")]
+)
+def test_a_gain_in_one_kind_of_step_hides_no_loss_in_the_other(
+    start, store_release, norm, top_p, kept
+):
+    names = {
+        "rmsnorm": store_release("rmsnorm", NORM.format(""), norm),
+        "top_p": store_release("top_p", TOP_P, top_p),
+    }
+    assert start(max_context=32, chunk=16).status.releases == ((names[kept], 1),)
+
+
+def test_a_call_is_not_charged_for_the_caches_that_another_has_emptied(monkeypatch):
+    clock = itertools.accumulate([0, 0.005, 0, 0.001, 0, 0.001])
+    monkeypatch.setattr(race, "time", SimpleNamespace(perf_counter=lambda: next(clock)))
+    assert race._seconds(lambda: None, "cpu") == pytest.approx(0.001)
+
+
+def test_polling_loads_a_release_only_once(store_release, llama, database, monkeypatch):
+    def find_release(*asked):
+        loads.append(asked)
+        return load(*asked)
+
+    load, loads = wanted.find_release, []
+    monkeypatch.setattr(wanted, "find_release", find_release)
+    geometry = Geometry.of(Settings(model=str(llama), device="cpu"))
+    polled = wanted.Wanted(database, geometry, ops.contexts_of(geometry, {}))
+    for number in (1, 2):
+        store_release("gated_mlp", MLP)
+        assert [polled.releases()["gated_mlp"].number for _ in range(3)] == [number] * 3
+    assert len(loads) == 2
 
 
 def test_a_release_for_other_sizes_is_named(start, store_release, monkeypatch):

@@ -1,4 +1,3 @@
-import sqlite3
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
@@ -6,6 +5,7 @@ import psutil
 import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
+from sqlalchemy import text
 
 from warpsmith.errors import RunIsBusy, StorageFailed, UnknownName
 from warpsmith.evaluators.evaluation import Evaluation, Task, Verdict
@@ -17,7 +17,8 @@ from warpsmith.storage.journal import Journal, add_run
 from warpsmith.storage.plan import Plan
 from warpsmith.storage.queries import attempts_of, current_releases, find_run, recent_runs
 from warpsmith.storage.records import Attempt, Route
-from warpsmith.storage.tables import Row, RunRow
+from warpsmith.storage.row import Row
+from warpsmith.storage.tables import RunRow
 
 TASK = Task.of(read_target("softmax"), "cpu", 10)
 
@@ -34,8 +35,10 @@ def test_the_migrations_give_the_declared_tables(database):
 
 def test_an_attempt_is_there_for_others_as_soon_as_it_is_added(database):
     attempt = Attempt(
-        candidate=Candidate(name="'; DROP TABLE runs; --", source="é %s ?", origin="user"),
-        evaluation=Evaluation(stage="examine", verdict=Verdict.CRASHED, reason="it fell"),
+        candidate=Candidate(
+            name="'; DROP TABLE runs; --", source="é %s ? \0 \ufdd00041", origin="user"
+        ),
+        evaluation=Evaluation(stage="examine", verdict=Verdict.CRASHED, reason="it \0 fell"),
     )
     journal = start(database)
     journal.add_attempt(attempt)
@@ -94,9 +97,9 @@ def test_an_unknown_run_points_to_the_list(database, which):
         find_run(database, which)
 
 
-def test_a_newer_database_is_refused(database, home):
-    with closing(sqlite3.connect(home / "warpsmith.db")) as connection, connection:
-        connection.execute("UPDATE alembic_version SET version_num = 'later'")
+def test_a_newer_database_is_refused(database):
+    with database.transaction() as session:
+        session.execute(text("UPDATE alembic_version SET version_num = 'later'"))
     with pytest.raises(StorageFailed, match="Upgrade warpsmith"):
         Database()
 

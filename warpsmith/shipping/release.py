@@ -38,7 +38,10 @@ def next_routes(
             found = []
         found = found or [r for r in earlier if not _is_slower(r, attempts, position, baseline)]
         compiles = baseline.compiled is not None and baseline.compiled < baseline.eager
-        routes += found or [Route(workload=workload, runs="compiled" if compiles else "eager")]
+        plain = Route(
+            workload=workload, runs="compiled" if compiles else "eager", baseline=baseline
+        )
+        routes += found or [plain]
     routes += kept
     if current is None and not any(route.entry for route in routes):
         return None

@@ -1,6 +1,6 @@
 """What each endpoint's gate has decided."""
 
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import Literal
 
 from sqlalchemy import select
@@ -32,13 +32,9 @@ def add_deployment(database: Database, deployment: Deployment) -> None:
 def recent_deployments(database: Database, limit: int | None) -> list[Deployment]:
     """The newest first."""
     query = select(DeploymentRow).order_by(DeploymentRow.id.desc()).limit(limit)
-    with database.transaction() as session:
-        return [
-            Deployment.model_validate(row, from_attributes=True).model_copy(
-                update={"created": row.created.replace(tzinfo=UTC)}
-            )
-            for row in session.scalars(query)
-        ]
+    with database.reading() as session:
+        rows = session.scalars(query)
+        return [Deployment.model_validate(row, from_attributes=True) for row in rows]
 
 
 def last_decisions(database: Database) -> dict[tuple[str, str, int], list[Deployment]]:

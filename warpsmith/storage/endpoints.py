@@ -3,7 +3,8 @@
 from sqlalchemy import select
 
 from warpsmith.storage.database import Database
-from warpsmith.storage.tables import Document, EndpointRow
+from warpsmith.storage.row import Document
+from warpsmith.storage.tables import EndpointRow
 
 
 def add_start(database: Database, name: str, device_kind: str, settings: Document) -> None:

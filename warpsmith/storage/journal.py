@@ -13,11 +13,14 @@ from warpsmith.evaluators.evaluation import Baseline, Lead, Task
 from warpsmith.evaluators.survey import Survey
 from warpsmith.kernels.candidate import Candidate
 from warpsmith.storage.database import Database
+from warpsmith.storage.events import announce
 from warpsmith.storage.exchange import Request
+from warpsmith.storage.figures import share_of_floor, speedup_of
 from warpsmith.storage.owner import is_alive_here, this_process
 from warpsmith.storage.plan import Plan
 from warpsmith.storage.records import Attempt, Command, Release, Route, Status, Winner
 from warpsmith.storage.releases import locked_releases
+from warpsmith.storage.row import now
 from warpsmith.storage.tables import (
     BenchRow,
     CandidateRow,
@@ -26,7 +29,6 @@ from warpsmith.storage.tables import (
     ReleaseRow,
     RunRow,
     WinnerRow,
-    now,
 )
 
 
@@ -180,8 +182,13 @@ class Journal:
                 number=rows[-1].number + 1 if rows else 1,
                 run_id=self.run,
                 routes=[route.model_dump(mode="json") for route in routes],
+                speedup=speedup_of(routes),
+                of_floor=share_of_floor(routes),
             )
             session.add(row)
+            text = f"Release {row.number} of {row.name} on {row.device_kind}: {row.speedup:.2f}×."
+            details = {"name": row.name, "device": row.device_kind, "release": row.number}
+            announce(session, run.job_id, "release", text, **details, speedup=row.speedup)
             return True
 
     def end(self, status: Status, reason: str = "") -> None:

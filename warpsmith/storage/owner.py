@@ -4,7 +4,7 @@ import socket
 
 import psutil
 
-from warpsmith.storage.tables import Document
+from warpsmith.storage.row import Document
 
 CLOCK_STEP_SECONDS = 5  # a process's start time moves when the system's clock is adjusted
 _THIS = psutil.Process()

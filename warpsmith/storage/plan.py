@@ -30,6 +30,8 @@ class Plan(Value, frozen=True):
     max_cost: float | None = None
     patience: int = 6
     """The replies in a row that may bring no gain."""
+    needs_approval: bool = False
+    """Whether new code from a model waits for a person before it is released."""
 
     def check(self) -> None:
         if not self.model and (self.batch or self.fallback_model):

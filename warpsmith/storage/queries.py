@@ -1,7 +1,5 @@
 """Reads the database."""
 
-from datetime import UTC
-
 from sqlalchemy import func, select
 from sqlalchemy.orm import Session, aliased
 
@@ -29,7 +27,7 @@ LONGEST_NUMBER = 9  # digits that every database's integer holds
 
 
 def recent_runs(database: Database, limit: int) -> list[Run]:
-    with database.transaction() as session:
+    with database.reading() as session:
         rows = session.scalars(select(RunRow).order_by(RunRow.id.desc()).limit(limit))
         return [_run(session, row) for row in rows]
 
@@ -41,7 +39,7 @@ def find_run(database: Database, which: int | str | None) -> Run:
         query = query.where(RunRow.id == int(str(which)))
     elif which is not None:
         query = query.where(RunRow.name == which)
-    with database.transaction() as session:
+    with database.reading() as session:
         if row := session.scalar(query):
             return _run(session, row)
         if which is None:
@@ -54,14 +52,14 @@ def last_search(database: Database) -> Run:
     """The last run of `optimize` or `bench` that has more to do, or else the last of all."""
     is_over = RunRow.status.in_(["finished", "invalid"])
     query = select(RunRow).filter_by(command="optimize").order_by(is_over, RunRow.id.desc())
-    with database.transaction() as session:
+    with database.reading() as session:
         if row := session.scalar(query.limit(1)):
             return _run(session, row)
     raise UnknownName("There is no run to resume. Start one with `warpsmith optimize` or `bench`.")
 
 
 def find_bench(database: Database, number: int) -> Bench:
-    with database.transaction() as session:
+    with database.reading() as session:
         if (bench := session.get(BenchRow, number)) is None:
             raise UnknownName(f"There is no bench {number}. `warpsmith runs` shows each run's.")
         rows = session.scalars(select(RunRow).filter_by(bench_id=number).order_by(RunRow.id))
@@ -71,7 +69,7 @@ def find_bench(database: Database, number: int) -> Bench:
 
 
 def survey_of(database: Database, run: int) -> Survey | None:
-    with database.transaction() as session:
+    with database.reading() as session:
         survey = session.get_one(RunRow, run).survey
         return None if survey is None else Survey.model_validate(survey)
 
@@ -79,7 +77,7 @@ def survey_of(database: Database, run: int) -> Survey | None:
 def earlier_artifacts(database: Database, task: Task, device: Device) -> str:
     """What torch.compile built for the same work, perhaps on another machine."""
     query = select(RunRow).where(RunRow.name == task.context.name, RunRow.survey.is_not(None))
-    with database.transaction() as session:
+    with database.reading() as session:
         for row in session.scalars(query.order_by(RunRow.id.desc())):
             then = Task.model_validate(row.task)
             same_device = (row.device["kind"], row.device["versions"]) == (
@@ -94,7 +92,7 @@ def earlier_artifacts(database: Database, task: Task, device: Device) -> str:
 
 def attempts_of(database: Database, run: int) -> list[Attempt]:
     query = select(EvaluationRow).join(CandidateRow).where(CandidateRow.run_id == run)
-    with database.transaction() as session:
+    with database.reading() as session:
         return [_attempt(row) for row in session.scalars(query.order_by(EvaluationRow.id))]
 
 
@@ -111,13 +109,13 @@ def current_releases(database: Database, name: str | None = None) -> list[Releas
     query = query.where(ReleaseRow.withdrawn.is_(None))
     if name is not None:
         query = query.where(ReleaseRow.name == name)
-    with database.transaction() as session:
+    with database.reading() as session:
         return list(map(release_from, session.scalars(query)))
 
 
 def find_release(database: Database, name: str, device_kind: str, number: int) -> Release | None:
     query = select(ReleaseRow).filter_by(name=name, device_kind=device_kind, number=number)
-    with database.transaction() as session:
+    with database.reading() as session:
         return release_from(row) if (row := session.scalar(query)) else None
 
 
@@ -143,12 +141,13 @@ def _run(session: Session, row: RunRow) -> Run:
             "command": row.command,
             "status": "killed" if row.status == "running" and is_gone(row.owner) else row.status,
             "reason": row.reason,
-            "started": row.created.replace(tzinfo=UTC),
-            "ended": row.ended and row.ended.replace(tzinfo=UTC),
+            "started": row.created,
+            "ended": row.ended,
             "task": row.task,
             "device": row.device,
             "plan": plan,
             "bench": row.bench_id,
+            "job": row.job_id,
             "is_of_a_model": bool(row.bench_id and session.get_one(BenchRow, row.bench_id).capture),
             "candidates": session.scalar(judged.where(CandidateRow.run_id == row.id)),
             "baselines": row.baselines,
@@ -172,10 +171,10 @@ def release_from(row: ReleaseRow) -> Release:
         {
             "number": row.number,
             "run": row.run_id,
-            "created": row.created.replace(tzinfo=UTC),
+            "created": row.created,
             "context": row.run.task["context"],
             "device": row.run.device,
             "routes": row.routes,
-            "withdrawn": row.withdrawn and row.withdrawn.replace(tzinfo=UTC),
+            "withdrawn": row.withdrawn,
         }
     )

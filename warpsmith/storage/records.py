@@ -44,6 +44,8 @@ class Route(Value, frozen=True):
     runs: Literal["winner", "own", "compiled", "eager"]
     entry: Entry | None = None
     lead: Lead | None = None
+    baseline: Baseline | None = None
+    """Where there is no lead to tell it."""
 
 
 class Release(Value, frozen=True):
@@ -69,6 +71,7 @@ class Run(Value, frozen=True):
     device: Device
     plan: Plan = Plan()
     bench: int | None = None
+    job: int | None = None
     is_of_a_model: bool = False
     candidates: int
     baselines: tuple[Baseline, ...]

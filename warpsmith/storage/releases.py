@@ -8,11 +8,12 @@ from sqlalchemy import Select, select
 from sqlalchemy.orm import Session
 
 from warpsmith.errors import BadInput, UnknownName, suggestion
-from warpsmith.storage.database import Database
+from warpsmith.storage.database import Database, take_turns
 from warpsmith.storage.deployments import Deployment, last_decisions
 from warpsmith.storage.queries import current_releases, release_from
 from warpsmith.storage.records import Release, Route
-from warpsmith.storage.tables import ReleaseRow, now
+from warpsmith.storage.row import now
+from warpsmith.storage.tables import ReleaseRow
 from warpsmith.value import Value
 
 State = Literal["current", "superseded", "withdrawn"]
@@ -39,7 +40,7 @@ def all_releases(
     database: Database, name: str | None = None, device_kind: str | None = None
 ) -> list[Release]:
     """By name, kind of device and number."""
-    with database.transaction() as session:
+    with database.reading() as session:
         return list(map(release_from, session.scalars(_query(name, device_kind))))
 
 
@@ -47,7 +48,7 @@ def standing_by_number(database: Database, device_kind: str) -> dict[str, dict[i
     """For each name, whether each release stands. Cheap enough to ask every second."""
     query = select(ReleaseRow.name, ReleaseRow.number, ReleaseRow.withdrawn)
     found: dict[str, dict[int, bool]] = {}
-    with database.transaction() as session:
+    with database.reading() as session:
         for name, number, withdrawn in session.execute(query.filter_by(device_kind=device_kind)):
             found.setdefault(name, {})[number] = withdrawn is None
     return found
@@ -67,7 +68,7 @@ def all_withdrawn(database: Database) -> list[Release]:
     """The releases of the names that have none standing on any device, the newest last."""
     standing = select(ReleaseRow.name).where(ReleaseRow.withdrawn.is_(None))
     query = select(ReleaseRow).where(ReleaseRow.name.not_in(standing)).order_by(ReleaseRow.id)
-    with database.transaction() as session:
+    with database.reading() as session:
         return list(map(release_from, session.scalars(query)))
 
 
@@ -80,7 +81,7 @@ def _without_kernels(release: Release) -> Release:
 def standings(database: Database, name: str | None = None) -> list[Standing]:
     releases = all_releases(database, name)
     if name is not None and not releases:
-        with database.transaction() as session:
+        with database.reading() as session:
             raise _unknown(session, name)
     decisions = last_decisions(database)
     current = {(r.context.name, r.device.kind): r.number for r in releases if not r.withdrawn}
@@ -140,9 +141,8 @@ def locked_releases(
     session: Session, name: str, device_kind: str | None = None
 ) -> Sequence[ReleaseRow]:
     """A rollback and a new release take turns."""
-    session.scalars(_query(name, device_kind).with_for_update()).all()
-    # PostgreSQL's first answer lacks a row that was added while it waited for the lock.
-    return session.scalars(_query(name, device_kind).with_for_update()).all()
+    take_turns(session, f"releases {name}")
+    return session.scalars(_query(name, device_kind)).all()
 
 
 def _query(name: str | None, device_kind: str | None) -> "Select[ReleaseRow]":

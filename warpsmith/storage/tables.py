@@ -1,39 +1,12 @@
-"""The schema. A change here needs a migration, and a test fails until it has one."""
+"""The search's part of the schema. A change needs a migration, and a test fails without one."""
 
-from datetime import UTC, datetime
-from typing import Any, ClassVar
+from datetime import datetime
 
-from sqlalchemy import JSON, DateTime, Double, ForeignKey, MetaData, Text, UniqueConstraint
-from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
+from sqlalchemy import JSON, ForeignKey, UniqueConstraint
+from sqlalchemy.orm import Mapped, mapped_column, relationship
 
-Document = dict[str, Any]
-
-
-def now() -> datetime:
-    """In UTC and without a zone, which is all that SQLite can keep."""
-    return datetime.now(UTC).replace(tzinfo=None)
-
-
-class Row(DeclarativeBase):
-    # SQLite alters a table by copying it, and for that every constraint needs a name.
-    metadata = MetaData(
-        naming_convention={
-            "pk": "pk_%(table_name)s",
-            "fk": "fk_%(table_name)s_%(column_0_name)s",
-            "uq": "uq_%(table_name)s_%(column_0_name)s",
-            "ix": "ix_%(table_name)s_%(column_0_name)s",
-        }
-    )
-    type_annotation_map: ClassVar = {
-        Document: JSON,
-        list[Document]: JSON,
-        str: Text,
-        float: Double,
-        datetime: DateTime,
-    }
-
-    id: Mapped[int] = mapped_column(primary_key=True, sort_order=-2)
-    created: Mapped[datetime] = mapped_column(default=now, sort_order=-1)
+from warpsmith.storage.row import Document, Row
+from warpsmith.storage.service_tables import JobRow
 
 
 class BenchRow(Row):
@@ -51,6 +24,7 @@ class RunRow(Row):
     name: Mapped[str] = mapped_column(index=True)
     command: Mapped[str]
     bench_id: Mapped[int | None] = mapped_column(ForeignKey("benches.id"), index=True)
+    job_id: Mapped[int | None] = mapped_column(ForeignKey(JobRow.id), index=True)
     task: Mapped[Document]
     device: Mapped[Document]
     plan: Mapped[Document]
@@ -120,6 +94,25 @@ class ReleaseRow(Row):
     """With their source, so that a release stays whole whatever becomes of its run's candidates."""
     withdrawn: Mapped[datetime | None]
     """When it was rolled back."""
+    speedup: Mapped[float]
+    of_floor: Mapped[float | None]
+    """Both follow from the routes, which are too long to read for a list."""
+
+    run: Mapped[RunRow] = relationship()
+
+
+class ApprovalRow(Row):
+    __tablename__ = "approvals"
+
+    name: Mapped[str] = mapped_column(index=True)
+    device_kind: Mapped[str]
+    run_id: Mapped[int] = mapped_column(ForeignKey("runs.id"), index=True)
+    routes: Mapped[list[Document]]
+    state: Mapped[str] = mapped_column(index=True)
+    decided: Mapped[datetime | None]
+    decided_by: Mapped[str | None]
+    release: Mapped[int | None]
+    """The number of the release that it became."""
 
     run: Mapped[RunRow] = relationship()
 

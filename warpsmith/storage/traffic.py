@@ -7,7 +7,8 @@ from datetime import timedelta
 from sqlalchemy import select
 
 from warpsmith.storage.database import Database
-from warpsmith.storage.tables import TrafficRow, now
+from warpsmith.storage.row import now
+from warpsmith.storage.tables import TrafficRow
 
 RECENT = timedelta(days=7)  # so that the workloads follow a change of use, and a weekend does not
 

@@ -2,11 +2,11 @@
 
 from alembic import context
 
-from warpsmith.storage.tables import Row
+from warpsmith.storage.tables import RunRow
 
 context.configure(
     connection=context.config.attributes["connection"],
-    target_metadata=Row.metadata,
+    target_metadata=RunRow.metadata,
     render_as_batch=True,
 )
 context.run_migrations()

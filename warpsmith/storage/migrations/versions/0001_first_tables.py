@@ -9,9 +9,9 @@ revision = "0001"
 down_revision = None
 
 
-def _table(name: str, *parts: Any) -> None:
+def _table(name: str, *parts: Any, **options: Any) -> None:
     identity = (sa.Column("id", sa.Integer, primary_key=True), _required("created", sa.DateTime))
-    op.create_table(name, *identity, *parts)
+    op.create_table(name, *identity, *parts, **options)
 
 
 def _required(name: str, kind: Any, index: bool = False) -> sa.Column[Any]:
@@ -23,6 +23,90 @@ def _link(name: str, table: str, index: bool = True) -> sa.Column[Any]:
 
 
 def upgrade() -> None:
+    _add_service_tables()
+    _add_search_tables()
+
+
+def _submitted() -> list[sa.Column[Any]]:
+    return [
+        _required("work", sa.JSON),
+        _required("files", sa.JSON),
+        _required("priority", sa.Integer),
+        sa.Column("webhook", sa.Text),
+        _required("author", sa.Text),
+    ]
+
+
+def _add_service_tables() -> None:
+    _table(
+        "schedules",
+        *_submitted(),
+        _required("name", sa.Text),
+        _required("cron", sa.Text),
+        _required("zone", sa.Text),
+        sa.Column("due", sa.DateTime),
+        sa.Column("skipped", sa.DateTime),
+        sa.UniqueConstraint("name"),
+    )
+    _table(
+        "jobs",
+        *_submitted(),
+        sa.Column("schedule_id", sa.Integer, sa.ForeignKey("schedules.id")),
+        _required("device", sa.Text),
+        _required("status", sa.Text),
+        _required("reason", sa.Text),
+        _required("is_cancelling", sa.Boolean),
+        sa.Column("runner", sa.Text),
+        _required("tries", sa.Integer),
+        _required("failures", sa.Integer),
+        sa.Column("until", sa.DateTime),
+        sa.Column("started", sa.DateTime),
+        sa.Column("ended", sa.DateTime),
+        sa.Index("ix_jobs_status", "status", "id"),
+        sa.Index("ix_jobs_schedule_id", "schedule_id", "id"),
+        sqlite_autoincrement=True,
+    )
+    _table(
+        "events",
+        _link("job_id", "jobs", index=False),
+        _required("text", sa.Text),
+        sa.Index("ix_events_job_id", "job_id", "id"),
+    )
+    _table(
+        "notices",
+        _link("job_id", "jobs"),
+        _required("body", sa.JSON),
+        _required("tries", sa.Integer),
+        sa.Column("due", sa.DateTime, index=True),
+    )
+    _table(
+        "runners",
+        _required("name", sa.Text),
+        _required("slots", sa.Integer),
+        _required("offers", sa.JSON),
+        _required("problem", sa.Text),
+        _required("until", sa.DateTime),
+        sa.UniqueConstraint("name"),
+    )
+    _table(
+        "tokens",
+        _required("name", sa.Text),
+        _required("digest", sa.Text),
+        _required("scope", sa.Text),
+        sa.Column("revoked", sa.DateTime),
+        sa.UniqueConstraint("name"),
+        sa.UniqueConstraint("digest"),
+    )
+    _table(
+        "sign_ins",
+        _link("token_id", "tokens", index=False),
+        _required("digest", sa.Text),
+        _required("until", sa.DateTime),
+        sa.UniqueConstraint("digest"),
+    )
+
+
+def _add_search_tables() -> None:
     _table(
         "benches",
         _required("folder", sa.Text),
@@ -35,6 +119,7 @@ def upgrade() -> None:
         _required("name", sa.Text, index=True),
         _required("command", sa.Text),
         sa.Column("bench_id", sa.Integer, sa.ForeignKey("benches.id"), index=True),
+        sa.Column("job_id", sa.Integer, sa.ForeignKey("jobs.id"), index=True),
         _required("task", sa.JSON),
         _required("device", sa.JSON),
         _required("plan", sa.JSON),
@@ -87,7 +172,20 @@ def upgrade() -> None:
         _link("run_id", "runs"),
         _required("routes", sa.JSON),
         sa.Column("withdrawn", sa.DateTime),
+        _required("speedup", sa.Double),
+        sa.Column("of_floor", sa.Double),
         sa.UniqueConstraint("name", "device_kind", "number"),
+    )
+    _table(
+        "approvals",
+        _required("name", sa.Text, index=True),
+        _required("device_kind", sa.Text),
+        _link("run_id", "runs"),
+        _required("routes", sa.JSON),
+        _required("state", sa.Text, index=True),
+        sa.Column("decided", sa.DateTime),
+        sa.Column("decided_by", sa.Text),
+        sa.Column("release", sa.Integer),
     )
     _table(
         "deployments",
