@@ -1,0 +1,99 @@
+"""The one shape of an error, which is that of the other servers too."""
+
+from inspect import iscoroutinefunction
+from typing import Any, cast
+
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from pydantic import Field
+from starlette.concurrency import run_in_threadpool
+from starlette.exceptions import HTTPException
+from starlette.types import ExceptionHandler
+
+from warpsmith.errors import BadInput, Conflict, UnknownName, WarpsmithError
+from warpsmith.serving.access import Refusal, error_response, invalid
+from warpsmith.value import Value
+
+RETRY_SECONDS = 5
+_KINDS = {
+    UnknownName: (404, "not_found"),
+    Conflict: (409, "conflict"),
+    BadInput: (422, "invalid"),
+    WarpsmithError: (503, "unavailable"),
+}
+_MEANINGS = {
+    400: "The Host header is none of the service's names.",
+    401: "The token is missing, unknown or revoked.",
+    403: "The token may only read, or another site sent the request.",
+    404: "There is no such thing.",
+    409: "Its present state does not allow this.",
+    413: "The request is too large.",
+    422: "The request is not valid.",
+    503: "The database does not answer.",
+}
+
+
+class Problem(Value, frozen=True):
+    message: str = Field(description="The cause and the cure, for people.")
+    type: str
+    param: str | None = Field(description="The field at fault.")
+    code: str | None = Field(description="For programs, such as `not_found` or `conflict`.")
+
+
+class Error(Value, frozen=True):
+    error: Problem
+
+
+def documented(*statuses: int) -> dict[int | str, dict[str, Any]]:
+    return {status: {"model": Error, "description": _MEANINGS[status]} for status in statuses}
+
+
+def is_for_programs(request: Request) -> bool:
+    path = request.scope["path"]
+    return path in ("/api", "/health", "/metrics", "/openapi.json") or path.startswith("/api/")
+
+
+def response_to(error: Exception) -> Response:
+    if isinstance(error, RequestValidationError):
+        faults = [{**each, "loc": _field(each)} for each in error.errors()]
+        found = invalid(faults)
+        return error_response(422, str(found), found.param, "invalid")
+    if isinstance(error, HTTPException):
+        if error.status_code == 400:  # FastAPI's word for JSON that is too deep, or not UTF-8
+            return error_response(422, "The body is not JSON that can be read.", code="invalid")
+        code = {404: "not_found", 405: "wrong_method"}.get(error.status_code)
+        message = f"{error.detail}. /openapi.json lists the routes."
+        return error_response(error.status_code, message, code=code, headers=error.headers)
+    if isinstance(error, Refusal):
+        challenge = {"WWW-Authenticate": "Bearer"} if error.status == 401 else None
+        return error_response(error.status, str(error), error.param, error.code, challenge)
+    for kind, (status, code) in _KINDS.items():
+        if isinstance(error, kind):
+            retry = {"Retry-After": str(RETRY_SECONDS)} if status == 503 else None
+            return error_response(status, str(error), code=code, headers=retry)
+    return error_response(500, "The service failed. Its log says why.", code="failed")
+
+
+def answer_errors(app: FastAPI) -> None:
+    """The handlers that the app has by now are kept for its pages."""
+    kinds = {HTTPException, RequestValidationError, WarpsmithError, *app.exception_handlers}
+    for kind in kinds:
+        app.add_exception_handler(kind, _handler(app.exception_handlers.get(kind)))
+
+
+def _handler(for_pages: Any) -> ExceptionHandler:
+    async def answer(request: Request, error: Exception) -> Response:
+        if isinstance(error, WarpsmithError) and not isinstance(error, BadInput):
+            request.state.failure = error
+        if is_for_programs(request) or not for_pages:
+            return response_to(error)
+        if iscoroutinefunction(for_pages):
+            return cast(Response, await for_pages(request, error))
+        return cast(Response, await run_in_threadpool(for_pages, request, error))
+
+    return answer
+
+
+def _field(fault: Any) -> tuple[object, ...]:
+    """Without "body" or "query" before it, or the position in malformed JSON."""
+    return () if fault["type"] == "json_invalid" else tuple(fault["loc"][1:])
