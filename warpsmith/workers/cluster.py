@@ -35,6 +35,16 @@ def cluster_ray(
         ray.shutdown()
 
 
+def require_head(address: str) -> None:
+    """Without its head, Ray would block this process for a minute and then end it."""
+    try:
+        _knock(address if "://" in address else ray.get_runtime_context().gcs_address)
+    except OSError as error:
+        raise WorkerFailed(
+            f"The Ray cluster at {address} no longer answers: {error}. Check `ray status`."
+        ) from error
+
+
 def _knock(address: str) -> None:
     """Ray itself would retry a wrong address for many minutes."""
     place = urlsplit(address if "://" in address else f"//{address}")

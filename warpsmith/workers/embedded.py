@@ -38,8 +38,9 @@ _TOKEN = secrets.token_hex(32)  # Ray reads it once in a process's life
 
 @contextmanager
 def embedded_ray(
-    device_type: DeviceType, gpus: int | None = None, shows_output: bool = False
+    device_type: DeviceType, gpus: int, shows_output: bool = False, visible: str | None = None
 ) -> Iterator[None]:
+    """`visible` narrows CUDA_VISIBLE_DEVICES for Ray's processes."""
     short = tempfile.gettempdir() if len(tempfile.gettempdir()) < LONGEST_FOLDER - 12 else "/tmp"
     strangers = set(psutil.Process().children(recursive=True))
     with tempfile.TemporaryDirectory(prefix="ws-", dir=short, ignore_cleanup_errors=True) as folder:
@@ -56,12 +57,12 @@ def embedded_ray(
         }
         if shows_output:  # Serve's controller warns of its own use of Ray
             environment["PYTHONWARNINGS"] = "ignore::DeprecationWarning"
+        if visible:
+            environment["CUDA_VISIBLE_DEVICES"] = visible
         watch = None
         try:
             with _environment(environment):
-                _start(
-                    folder, (gpus or _named_gpus()) if device_type == "cuda" else 0, shows_output
-                )
+                _start(folder, gpus if device_type == "cuda" else 0, shows_output)
             pids = [str(process.pid) for process in _family(strangers)]
             watch = subprocess.Popen(
                 [sys.executable, "-P", undertaker.__file__, folder, *pids],
@@ -74,11 +75,6 @@ def embedded_ray(
                 _stop(strangers)
                 if watch:
                     watch.communicate()
-
-
-def _named_gpus() -> int:
-    """Unless the user names them, only the first: the others may be someone else's."""
-    return torch.cuda.device_count() if "CUDA_VISIBLE_DEVICES" in os.environ else 1
 
 
 def _start(folder: str, gpus: int, shows_output: bool) -> None:

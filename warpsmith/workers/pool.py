@@ -22,7 +22,7 @@ CLOSE_SECONDS = 3
 
 
 class Pool:
-    def __init__(self, device_type: DeviceType) -> None:
+    def __init__(self, device_type: DeviceType, kind: str) -> None:
         nodes = [node for node in ray.nodes() if node["Alive"] and _devices_on(node, device_type)]
         self._actors = [
             _start(Worker, node, device_type, gpus=int(device_type == "cuda"))
@@ -37,7 +37,7 @@ class Pool:
         asked = [actor.answer.remote(Evaluator.device) for actor in self._actors]
         devices: list[Device] = [_result(answer) for answer in asked]
         # Times from two kinds of device cannot be compared, so only the first kind is used.
-        self.device = devices[0]
+        self.device = next(device for device in devices if device.kind == kind)
         self._actors = [
             actor
             for actor, device in zip(self._actors, devices, strict=True)

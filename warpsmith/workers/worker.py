@@ -7,8 +7,15 @@ from typing import Any
 from warpsmith.errors import WarpsmithError
 from warpsmith.evaluators.builders import Builders
 from warpsmith.evaluators.device import DeviceType
+from warpsmith.evaluators.offer import Offer
 from warpsmith.evaluators.order import Order
 from warpsmith.evaluators.sandboxing import start_sandboxes
+
+
+def probe(gpus: int) -> list[Offer]:
+    from warpsmith.evaluators.machine import offers_here
+
+    return offers_here(gpus)
 
 
 class Worker:

@@ -8,9 +8,15 @@ from typing import Protocol, TypeVar
 
 from warpsmith.context.source import ContextSource
 from warpsmith.evaluators.builders import Builders
-from warpsmith.evaluators.device import Device, DeviceType
+from warpsmith.evaluators.device import Device
 from warpsmith.evaluators.evaluator import Evaluator
-from warpsmith.evaluators.machine import resolve_device_type
+from warpsmith.evaluators.machine import (
+    describe_device,
+    named_gpus,
+    offers_here,
+    resolve_device_type,
+)
+from warpsmith.evaluators.offer import Offer, choose
 from warpsmith.evaluators.order import Order
 from warpsmith.evaluators.room import require_room_here
 from warpsmith.evaluators.sandboxing import require_compiler
@@ -57,32 +63,61 @@ class InProcess:
         self._evaluator.close()
 
 
-def refuse_oversized(context: ContextSource, asked: DeviceType | None) -> None:
+def refuse_oversized(context: ContextSource, asked: str | None) -> None:
     """Before the workers start. Only they know the devices of a cluster."""
     if not os.environ.get("RAY_ADDRESS"):
-        require_room_here(context, resolve_device_type(asked))
+        offer = _offer_here(asked)
+        if _is_first(offer):
+            require_room_here(context, offer.type)
 
 
 @contextmanager
-def open_workers(asked: DeviceType | None, one_is_enough: bool = False) -> Iterator[Workers]:
-    """On the cluster at RAY_ADDRESS if that is set, and else on this machine."""
+def open_workers(asked: str | None, one_is_enough: bool = False) -> Iterator[Workers]:
+    """On the cluster at RAY_ADDRESS if that is set, and else on this machine.
+
+    `asked` is cpu, cuda, a kind or words of one. On a cluster this waits for a device to come free.
+    """
     if address := os.environ.get("RAY_ADDRESS"):
+        from warpsmith.workers.census import Census
         from warpsmith.workers.cluster import cluster_ray
         from warpsmith.workers.pool import Pool
 
-        with cluster_ray(address, asked) as device_type, closing(Pool(device_type)) as pool:
-            yield pool
+        with cluster_ray(address, "cuda" if asked == "cuda" else None):
+            offers = [offer for node in Census().settled() for offer in node.offers]
+            offer = choose(asked, offers, f"The Ray cluster at {address}")
+            with closing(Pool(offer.type, offer.kind)) as pool:
+                yield pool
         return
-    device_type = resolve_device_type(asked)
+    offer = _offer_here(asked)
     require_compiler()
     choose_isolation()
-    if one_is_enough:
-        with closing(InProcess(Evaluator(device_type))) as workers:
+    if one_is_enough and _is_first(offer):
+        with closing(InProcess(Evaluator(offer.type))) as workers:
             yield workers
         return
     from warpsmith.workers.embedded import embedded_ray
 
-    with embedded_ray(device_type):
+    with embedded_ray(offer.type, offer.count, visible=_names_of(offer)):
         from warpsmith.workers.pool import Pool
 
-        yield Pool(device_type)
+        yield Pool(offer.type, offer.kind)
+
+
+def _offer_here(asked: str | None) -> Offer:
+    if asked == "cuda":
+        resolve_device_type("cuda")  # says why there is no GPU
+    return choose(asked, offers_here(0 if asked == "cpu" else named_gpus()), "This machine")
+
+
+def _is_first(offer: Offer) -> bool:
+    """An evaluator uses the first GPU that its process sees."""
+    return describe_device(offer.type).kind == offer.kind
+
+
+def _names_of(offer: Offer) -> str | None:
+    """Those in CUDA_VISIBLE_DEVICES that are of its kind."""
+    if offer.type == "cpu" or "CUDA_VISIBLE_DEVICES" not in os.environ:
+        return None
+    names = os.environ["CUDA_VISIBLE_DEVICES"].split(",")[: named_gpus()]
+    kinds = (describe_device("cuda", index).kind for index in range(len(names)))
+    return ",".join(name for name, kind in zip(names, kinds, strict=True) if kind == offer.kind)
