@@ -2,11 +2,22 @@
 
 from datetime import datetime
 
-from sqlalchemy import JSON, ForeignKey, UniqueConstraint
+from sqlalchemy import JSON, ForeignKey, Index, UniqueConstraint
+from sqlalchemy.engine.default import DefaultExecutionContext
 from sqlalchemy.orm import Mapped, mapped_column, relationship
 
 from warpsmith.storage.row import Document, Row
 from warpsmith.storage.service_tables import JobRow
+
+
+def _kind_of_device(insert: DefaultExecutionContext) -> str:
+    return str(insert.get_current_parameters()["device"].get("kind", ""))
+
+
+def _has_unclocked_lead(insert: DefaultExecutionContext) -> bool:
+    routes = insert.get_current_parameters()["routes"]
+    leads = (route["lead"] for route in routes if route["runs"] == "winner")
+    return any(lead["evidence"] == "profiler" for lead in leads if lead)
 
 
 class BenchRow(Row):
@@ -20,8 +31,10 @@ class BenchRow(Row):
 
 class RunRow(Row):
     __tablename__ = "runs"
+    __table_args__ = (Index("ix_runs_device_kind", "device_kind", "name", "id"),)
 
     name: Mapped[str] = mapped_column(index=True)
+    device_kind: Mapped[str] = mapped_column(default=_kind_of_device)
     command: Mapped[str]
     bench_id: Mapped[int | None] = mapped_column(ForeignKey("benches.id"), index=True)
     job_id: Mapped[int | None] = mapped_column(ForeignKey(JobRow.id), index=True)
@@ -96,19 +109,21 @@ class ReleaseRow(Row):
     """When it was rolled back."""
     speedup: Mapped[float]
     of_floor: Mapped[float | None]
-    """Both follow from the routes, which are too long to read for a list."""
+    by_profiler: Mapped[bool] = mapped_column(default=_has_unclocked_lead)
+    """These three follow from the routes, which are too long to read for a list."""
 
     run: Mapped[RunRow] = relationship()
 
 
 class ApprovalRow(Row):
     __tablename__ = "approvals"
+    __table_args__ = (Index("ix_approvals_state", "state", "id"),)
 
     name: Mapped[str] = mapped_column(index=True)
     device_kind: Mapped[str]
     run_id: Mapped[int] = mapped_column(ForeignKey("runs.id"), index=True)
     routes: Mapped[list[Document]]
-    state: Mapped[str] = mapped_column(index=True)
+    state: Mapped[str]
     decided: Mapped[datetime | None]
     decided_by: Mapped[str | None]
     release: Mapped[int | None]
@@ -119,8 +134,9 @@ class ApprovalRow(Row):
 
 class DeploymentRow(Row):
     __tablename__ = "deployments"
+    __table_args__ = (Index("ix_deployments_device_kind", "device_kind", "endpoint", "id"),)
 
-    endpoint: Mapped[str] = mapped_column(index=True)
+    endpoint: Mapped[str]
     device_kind: Mapped[str]
     releases: Mapped[Document]
     outcome: Mapped[str]
@@ -130,15 +146,17 @@ class DeploymentRow(Row):
 
 class TrafficRow(Row):
     __tablename__ = "traffic"
+    __table_args__ = (Index("ix_traffic_device_kind", "device_kind", "endpoint", "created"),)
 
-    endpoint: Mapped[str] = mapped_column(index=True)
+    endpoint: Mapped[str]
     device_kind: Mapped[str]
     counts: Mapped[Document]
 
 
 class EndpointRow(Row):
     __tablename__ = "endpoints"
+    __table_args__ = (Index("ix_endpoints_device_kind", "device_kind", "name", "id"),)
 
-    name: Mapped[str] = mapped_column(index=True)
+    name: Mapped[str]
     device_kind: Mapped[str]
     settings: Mapped[Document]

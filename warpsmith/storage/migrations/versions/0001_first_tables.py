@@ -107,6 +107,7 @@ def _add_service_tables() -> None:
 
 
 def _add_search_tables() -> None:
+    """Long columns come last, since SQLite walks through a row to reach a column."""
     _table(
         "benches",
         _required("folder", sa.Text),
@@ -117,20 +118,22 @@ def _add_search_tables() -> None:
     _table(
         "runs",
         _required("name", sa.Text, index=True),
+        _required("device_kind", sa.Text),
         _required("command", sa.Text),
         sa.Column("bench_id", sa.Integer, sa.ForeignKey("benches.id"), index=True),
         sa.Column("job_id", sa.Integer, sa.ForeignKey("jobs.id"), index=True),
-        _required("task", sa.JSON),
-        _required("device", sa.JSON),
-        _required("plan", sa.JSON),
         _required("owner", sa.JSON),
         _required("status", sa.Text),
         _required("reason", sa.Text),
-        _required("baselines", sa.JSON),
-        sa.Column("survey", sa.JSON),
         _required("seconds", sa.Double),
         _required("device_seconds", sa.Double),
         sa.Column("ended", sa.DateTime),
+        _required("device", sa.JSON),
+        _required("baselines", sa.JSON),
+        _required("plan", sa.JSON),
+        _required("task", sa.JSON),
+        sa.Column("survey", sa.JSON),
+        sa.Index("ix_runs_device_kind", "device_kind", "name", "id"),
     )
     _table(
         "candidates",
@@ -153,8 +156,8 @@ def _add_search_tables() -> None:
         "exchanges",
         _link("run_id", "runs"),
         _required("key", sa.Text),
-        _required("request", sa.JSON),
         sa.Column("reply", sa.JSON),
+        _required("request", sa.JSON),
         sa.UniqueConstraint("key"),
     )
     _table(
@@ -170,10 +173,11 @@ def _add_search_tables() -> None:
         _required("device_kind", sa.Text),
         _required("number", sa.Integer),
         _link("run_id", "runs"),
-        _required("routes", sa.JSON),
         sa.Column("withdrawn", sa.DateTime),
         _required("speedup", sa.Double),
         sa.Column("of_floor", sa.Double),
+        _required("by_profiler", sa.Boolean),
+        _required("routes", sa.JSON),
         sa.UniqueConstraint("name", "device_kind", "number"),
     )
     _table(
@@ -181,30 +185,34 @@ def _add_search_tables() -> None:
         _required("name", sa.Text, index=True),
         _required("device_kind", sa.Text),
         _link("run_id", "runs"),
-        _required("routes", sa.JSON),
-        _required("state", sa.Text, index=True),
+        _required("state", sa.Text),
         sa.Column("decided", sa.DateTime),
         sa.Column("decided_by", sa.Text),
         sa.Column("release", sa.Integer),
+        _required("routes", sa.JSON),
+        sa.Index("ix_approvals_state", "state", "id"),
     )
     _table(
         "deployments",
-        _required("endpoint", sa.Text, index=True),
+        _required("endpoint", sa.Text),
         _required("device_kind", sa.Text),
         _required("releases", sa.JSON),
         _required("outcome", sa.Text),
         _required("reason", sa.Text),
         sa.Column("speedup", sa.Double),
+        sa.Index("ix_deployments_device_kind", "device_kind", "endpoint", "id"),
     )
     _table(
         "traffic",
-        _required("endpoint", sa.Text, index=True),
+        _required("endpoint", sa.Text),
         _required("device_kind", sa.Text),
         _required("counts", sa.JSON),
+        sa.Index("ix_traffic_device_kind", "device_kind", "endpoint", "created"),
     )
     _table(
         "endpoints",
-        _required("name", sa.Text, index=True),
+        _required("name", sa.Text),
         _required("device_kind", sa.Text),
         _required("settings", sa.JSON),
+        sa.Index("ix_endpoints_device_kind", "device_kind", "name", "id"),
     )
