@@ -13,20 +13,17 @@ from warpsmith.evaluators.evaluation import Baseline, Lead, Task
 from warpsmith.evaluators.survey import Survey
 from warpsmith.kernels.candidate import Candidate
 from warpsmith.storage.database import Database
-from warpsmith.storage.events import announce
 from warpsmith.storage.exchange import Request
-from warpsmith.storage.figures import share_of_floor, speedup_of
 from warpsmith.storage.owner import is_alive_here, this_process
 from warpsmith.storage.plan import Plan
 from warpsmith.storage.records import Attempt, Command, Release, Route, Status, Winner
-from warpsmith.storage.releases import locked_releases
+from warpsmith.storage.releases import append_release, locked_releases
 from warpsmith.storage.row import now
 from warpsmith.storage.tables import (
     BenchRow,
     CandidateRow,
     EvaluationRow,
     ExchangeRow,
-    ReleaseRow,
     RunRow,
     WinnerRow,
 )
@@ -176,19 +173,7 @@ class Journal:
             states = [(each.number, bool(each.withdrawn)) for each in rows]
             if seen is not None and states != [(r.number, bool(r.withdrawn)) for r in seen]:
                 return False
-            row = ReleaseRow(
-                name=run.name,
-                device_kind=run.device["kind"],
-                number=rows[-1].number + 1 if rows else 1,
-                run_id=self.run,
-                routes=[route.model_dump(mode="json") for route in routes],
-                speedup=speedup_of(routes),
-                of_floor=share_of_floor(routes),
-            )
-            session.add(row)
-            text = f"Release {row.number} of {row.name} on {row.device_kind}: {row.speedup:.2f}×."
-            details = {"name": row.name, "device": row.device_kind, "release": row.number}
-            announce(session, run.job_id, "release", text, **details, speedup=row.speedup)
+            append_release(session, run, routes)
             return True
 
     def end(self, status: Status, reason: str = "") -> None:

@@ -37,6 +37,18 @@ class Winner(Value, frozen=True):
     lead: Lead
 
 
+class Recheck(Value, frozen=True):
+    """What a later run found when it verified a route again."""
+
+    run: int
+    versions: dict[str, str]
+    outcome: Literal["holds", "narrows", "fails"]
+    """It `narrows` if it holds on its workload, but no longer over all of its ranges."""
+    reason: str = ""
+    """A sentence, unless it holds."""
+    lead: Lead | None = None
+
+
 class Route(Value, frozen=True):
     """What a release runs at one workload, and at the sizes around it."""
 
@@ -46,6 +58,21 @@ class Route(Value, frozen=True):
     lead: Lead | None = None
     baseline: Baseline | None = None
     """Where there is no lead to tell it."""
+    versions: dict[str, str] | None = None
+    """Under which it was measured. By default, those of its release's device."""
+    recheck: Recheck | None = None
+    """The latest. It is all of a release that is ever written again."""
+    waits_after: int | None = None
+    """Marks new code in an approval: the release that was current then, or 0 for none."""
+
+    @property
+    def verified_under(self) -> dict[str, str] | None:
+        return self.recheck.versions if self.recheck else self.versions
+
+    @property
+    def fault(self) -> str:
+        """Why it cannot stay as it is, if that is known."""
+        return self.recheck.reason if self.recheck else ""
 
 
 class Release(Value, frozen=True):
@@ -81,6 +108,8 @@ class Run(Value, frozen=True):
     """The number of the last release that this run made."""
     is_rolled_back: bool = False
     """Whether that release is withdrawn."""
+    approval: int | None = None
+    """The one in which a winner of this run waits."""
     usage: Usage = Usage()
     seconds: float = 0.0
     """That were spent on it, or in waiting for its model."""

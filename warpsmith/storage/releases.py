@@ -10,10 +10,12 @@ from sqlalchemy.orm import Session
 from warpsmith.errors import BadInput, UnknownName, suggestion
 from warpsmith.storage.database import Database, take_turns
 from warpsmith.storage.deployments import Deployment, last_decisions
+from warpsmith.storage.events import announce
+from warpsmith.storage.figures import share_of_floor, speedup_of
 from warpsmith.storage.queries import current_releases, release_from
 from warpsmith.storage.records import Release, Route
 from warpsmith.storage.row import now
-from warpsmith.storage.tables import ReleaseRow
+from warpsmith.storage.tables import ReleaseRow, RunRow
 from warpsmith.value import Value
 
 State = Literal["current", "superseded", "withdrawn"]
@@ -143,6 +145,28 @@ def locked_releases(
     """A rollback and a new release take turns."""
     take_turns(session, f"releases {name}")
     return session.scalars(_query(name, device_kind)).all()
+
+
+def append_release(
+    session: Session, run: RunRow, routes: Sequence[Route], remarks: Sequence[str] = ()
+) -> int:
+    """Gives its number. The run's job must have been locked before the releases."""
+    rows = locked_releases(session, run.name, run.device["kind"])
+    row = ReleaseRow(
+        name=run.name,
+        device_kind=run.device["kind"],
+        number=rows[-1].number + 1 if rows else 1,
+        run_id=run.id,
+        routes=[route.model_dump(mode="json") for route in routes],
+        speedup=speedup_of(routes),
+        of_floor=share_of_floor(routes),
+    )
+    session.add(row)
+    text = f"Release {row.number} of {row.name} on {row.device_kind}: {row.speedup:.2f}×."
+    details = {"name": row.name, "device": row.device_kind, "release": row.number}
+    text = " ".join([text, *remarks])
+    announce(session, run.job_id, "release", text, **details, speedup=row.speedup)
+    return row.number
 
 
 def _query(name: str | None, device_kind: str | None) -> "Select[ReleaseRow]":
