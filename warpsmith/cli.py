@@ -31,6 +31,7 @@ from warpsmith.terminal.releases import releases, rollback
 from warpsmith.terminal.reporting import exit_with, reported, require_extra
 from warpsmith.terminal.serve import serve
 from warpsmith.terminal.serve_ops import serve_ops
+from warpsmith.terminal.service import service
 
 app = typer.Typer(
     help="Finds, verifies and ships faster kernels for PyTorch ops.",
@@ -378,6 +379,7 @@ def export(
 app.command()(serve)
 app.command()(serve_ops)
 app.command()(load)
+app.command()(service)
 
 
 @app.command()

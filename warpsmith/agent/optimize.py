@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -22,7 +23,7 @@ from warpsmith.storage.journal import add_bench, add_run, set_bench_plan
 from warpsmith.storage.plan import Plan
 from warpsmith.storage.queries import find_bench, find_run
 from warpsmith.storage.records import Bench, Run
-from warpsmith.workers.workers import open_workers, refuse_oversized
+from warpsmith.workers.workers import Workers, open_workers, refuse_oversized
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,8 @@ class Optimizer:
     progress: Progress
     time_limit: float | None = None
     """After it, the runs are left for `resume`."""
+    workers: Workers | None = None
+    """By default, each call starts its own."""
 
     def optimize(
         self,
@@ -101,7 +104,7 @@ class Optimizer:
         if not runs:
             return Outcome([], {}, None)
         plans = [run.plan for run in runs]
-        return self._carry_on(runs[0].device.type, plans, partial(_on_the_same_kind, runs))
+        return self._carry_on(runs[0].device.kind, plans, partial(_on_the_same_kind, runs))
 
     def resume_model(self, bench: Bench, changes: Mapping[str, object]) -> Outcome:
         plan = bench.plan.model_copy(update=changes)
@@ -111,11 +114,11 @@ class Optimizer:
             set_bench_plan(self.database, bench.id, plan)
             return runs
 
-        return self._carry_on(bench.runs[0].device.type, [plan], start, in_turns=True)
+        return self._carry_on(bench.runs[0].device.kind, [plan], start, in_turns=True)
 
     def _carry_on(
         self,
-        device: DeviceType | None,
+        device: str | None,
         plans: Sequence[Plan],
         start: Callable[[Device], list[Run]],
         in_turns: bool = False,
@@ -128,8 +131,9 @@ class Optimizer:
         for plan in plans:
             plan.check()
             courier.prepare(plan)
-        self.progress.doing("Starting the workers")
-        with open_workers(device) as workers:
+        if not self.workers:
+            self.progress.doing("Starting the workers")
+        with nullcontext(self.workers) if self.workers else open_workers(device) as workers:
             given = start(workers.device)
             campaign = Campaign(self.database, workers, courier, self.progress, deadline)
             if in_turns and (bench := given[0].bench):

@@ -1,5 +1,6 @@
 """A whole model as the target of `optimize`."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -28,15 +29,32 @@ def captured(
     target: str, dtype: str | None, device: DeviceType | None, progress: Progress
 ) -> Captured:
     """A model that has no capture yet gets one, with the default traffic."""
-    folder = Path(target)
-    if not is_capture(target):
-        from warpsmith.tracing.model.capture import capture_model, prefix_of  # it needs torch
+    if is_capture(target):
+        if dtype:
+            raise BadInput("A capture has its dtype already. Give --dtype to `warpsmith capture`.")
+        return read_captured(Path(target))
+    from warpsmith.tracing.model.capture import prefix_of  # it needs torch
 
-        folder = home("captures", prefix_of(subject := Subject(target, dtype)))
-        capture_model(subject, device, folder, progress.doing)
-        progress.note(f"The contexts are in {folder}. For other sizes, use `warpsmith capture`.")
-    elif dtype:
-        raise BadInput("A capture has its dtype already. Give --dtype to `warpsmith capture`.")
+    folder = home("captures", prefix_of(Subject(target, dtype)))
+    model = captured_into(folder, target, dtype, device, progress.doing)
+    progress.note(f"The contexts are in {folder}. For other sizes, use `warpsmith capture`.")
+    return model
+
+
+def captured_into(
+    folder: Path,
+    model: str,
+    dtype: str | None,
+    device: DeviceType | None,
+    doing: Callable[[str], None],
+) -> Captured:
+    from warpsmith.tracing.model.capture import capture_model  # it needs torch
+
+    capture_model(Subject(model, dtype), device, folder, doing)
+    return read_captured(folder)
+
+
+def read_captured(folder: Path) -> Captured:
     capture = read_capture(folder)
     paths = (folder / f"{part.name}.py" for part in capture.parts)
     if not (contexts := [read_target(path) for path in paths if path.exists()]):

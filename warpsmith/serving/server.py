@@ -26,16 +26,17 @@ def run_server(
     port: int,
     note: Callable[[str], None],
     failure: Callable[[], WarpsmithError | None] = lambda: None,
+    has_own_access: bool = False,
 ) -> None:
     """An app that is slow to make comes as a context manager, entered once the port is ours.
 
     SIGINT and SIGTERM let the requests finish. So does an error from `failure`, which is then
     raised.
     """
-    has_keys = bool(api_keys())
+    is_guarded = has_own_access or bool(api_keys())
     with _listen(host, port) as listener, _terminating_like_an_interrupt():
         address, port = listener.getsockname()[:2]
-        if not (has_keys or ipaddress.ip_address(address).is_loopback):
+        if not (is_guarded or ipaddress.ip_address(address).is_loopback):
             note(f"Warning: anyone who can reach {address} may use this server. Set {KEYS}.")
         url = f"http://[{address}]:{port}" if ":" in address else f"http://{address}:{port}"
         with app if isinstance(app, AbstractContextManager) else nullcontext(app) as opened:
@@ -80,6 +81,7 @@ class _Server(uvicorn.Server):
         config = uvicorn.Config(
             app,
             ws="none",
+            log_config=None,  # the process's own handlers take its warnings
             log_level="warning",
             access_log=False,
             timeout_keep_alive=KEEP_ALIVE_SECONDS,

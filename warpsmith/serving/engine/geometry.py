@@ -28,14 +28,16 @@ class Geometry:
     device: Device
 
     @classmethod
-    def of(cls, settings: Settings) -> "Geometry":
+    def of(cls, settings: Settings, device: Device | None = None) -> "Geometry":
+        """By default, on this machine."""
         config = read_config(settings.model)
         if reason := _unsupported(config):
             raise Unsupported(
                 f"{settings.model} {reason}. The endpoint serves the dense Llama, Mistral, Qwen2 "
                 "and Qwen3 models. For another, use `warpsmith optimize` and `warpsmith.apply`."
             )
-        geometry = cls(settings, config, describe_device(resolve_device_type(settings.device)))
+        device = device or describe_device(resolve_device_type(settings.device))
+        geometry = cls(settings, config, device)
         if (settings.max_context or 0) > geometry.longest:
             raise BadInput(f"--max-context may be up to {geometry.longest} for {settings.model}.")
         if (settings.max_context or 0) > geometry.pages * PAGE:
