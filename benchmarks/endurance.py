@@ -32,6 +32,7 @@ from warpsmith.serving.engine.geometry import Geometry
 from warpsmith.serving.engine.ops import contexts_of
 from warpsmith.serving.settings import Settings
 from warpsmith.storage.database import Database
+from warpsmith.storage.deployments import recent_deployments
 from warpsmith.storage.journal import Journal, add_run
 from warpsmith.storage.plan import Plan
 from warpsmith.storage.records import Route
@@ -88,6 +89,12 @@ def store_release(folder: Path) -> str:
     return task.context.name
 
 
+def refusals() -> list[str]:
+    with closing(Database()) as database:
+        decisions = recent_deployments(database, limit=None)
+    return [each.reason for each in decisions if each.outcome == "refused"]
+
+
 class Trial:
     def __init__(self, http: httpx.AsyncClient, answers: dict[str, list[str]], count: int) -> None:
         self.http, self.answers, self.count = http, answers, count
@@ -105,6 +112,10 @@ class Trial:
             metrics = await self.metrics()
             if all(metrics.get(name, 0) == value for name, value in wanted.items()):
                 return True
+            if wanted.get("release") and (reasons := await asyncio.to_thread(refusals)):
+                self.faults.append(f"The gate refused the release. {reasons[0]}")
+                self.count = 0
+                return False
             await asyncio.sleep(0.2)
         self.faults.append(f"The metrics never showed {wanted}.")
         return False

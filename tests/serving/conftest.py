@@ -104,9 +104,9 @@ def generate():
 def store_release(database, llama):
     """Stores Python source as the winner of one of the endpoint's ops, at all sizes."""
 
-    def store(op, source, name="fast", model=llama):
-        geometry = Geometry.of(Settings(model=str(model), device="cpu"))
-        task = Task.of(contexts_of(geometry, {})[op], "cpu", timeout=1)
+    def store(op, source, name="fast", device="cpu"):
+        geometry = Geometry.of(Settings(model=str(llama), device=device))
+        task = Task.of(contexts_of(geometry, {})[op], device, timeout=1)
         ranges = dict.fromkeys(task.context.load().axes, (1, 1 << 20))
         times = {"time": 1, "lower_bound": 1.5, "wall": 1, "baseline_wall": 1}
         baseline = Baseline(floor=1, eager=2, compiled=2)

@@ -268,6 +268,14 @@ def test_a_call_is_not_charged_for_the_caches_that_another_has_emptied(monkeypat
     assert race._seconds(lambda: None, "cpu") == pytest.approx(0.001)
 
 
+def test_the_largest_step_is_searched_for_but_does_not_hold_up_the_gate(small_model):
+    folder = small_model(max_position_embeddings=8192)
+    geometry = Geometry.of(Settings(model=str(folder), device="cpu"))
+    workloads = ops.contexts_of(geometry, {})["paged_decode"].load().workloads
+    assert [each.sizes["slots"] for each in workloads] == [64, 64, 512]
+    assert max(shape.slots for shape in ops.main_shapes(geometry, {})) == 64
+
+
 def test_polling_loads_a_release_only_once(store_release, llama, database, monkeypatch):
     def find_release(*asked):
         loads.append(asked)
@@ -290,4 +298,4 @@ def test_a_release_for_other_sizes_is_named(start, store_release, monkeypatch):
     )
     store_release("gated_mlp", MLP)
     start(note=(notes := []).append)
-    assert "No kernel of gated_mlp is verified at these sizes" in notes[0]
+    assert "No kernel of gated_mlp is verified at these sizes" in notes[-1]

@@ -2,7 +2,7 @@
 
 import math
 import secrets
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from enum import Enum, auto
@@ -54,8 +54,7 @@ def measure_lead(exam: Exam, workload: int, finalist: Contender, field: Field) -
     medians = {name: median(samples) for name, samples in times.items()}
     best = min(field.rivals, key=medians.__getitem__)
     baseline = field.baseline(medians)
-    ratios = [math.log(b / f) for b, f in zip(times[best], times["finalist"], strict=True)]
-    lower_bound = math.exp(fmean(ratios) - T_99 * stdev(ratios) / math.sqrt(len(ratios)))
+    lower_bound = least_speedup(b / f for b, f in zip(times[best], times["finalist"], strict=True))
     time = medians["finalist"]
 
     # A median hides the work that a finalist saves up for every few calls.
@@ -83,6 +82,12 @@ def measure_lead(exam: Exam, workload: int, finalist: Contender, field: Field) -
         wall=walls.pop("finalist"),
         baseline_wall=min(walls.values()),
     )
+
+
+def least_speedup(ratios: Iterable[float]) -> float:
+    """With 99% confidence, from one ratio of times for each of the ROUNDS."""
+    logs = list(map(math.log, ratios))
+    return math.exp(fmean(logs) - T_99 * stdev(logs) / math.sqrt(len(logs)))
 
 
 def _in_turns(exam: Exam, case: Case, finalist: Contender, field: Field) -> dict[str, list[Turn]]:

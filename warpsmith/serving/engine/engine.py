@@ -14,7 +14,8 @@ from warpsmith.serving.engine.geometry import Geometry
 from warpsmith.serving.engine.network import Network
 from warpsmith.serving.engine.sampler import Samples, sample
 from warpsmith.serving.engine.scheduler import Scheduler, Step
-from warpsmith.serving.engine.updates import Updates, numbers_of
+from warpsmith.serving.engine.updates import Updates
+from warpsmith.serving.engine.wanted import numbers_of
 from warpsmith.serving.messages import Cancel, Limits, Note, Report, Status, Token
 from warpsmith.storage.database import Database
 from warpsmith.storage.endpoints import add_start

@@ -20,7 +20,7 @@ from warpsmith.storage.records import Release
 from warpsmith.template import render
 
 BUILT_IN_EPSILON = "1e-6"
-USUAL_LENGTH = 1024  # tokens, before there is any traffic
+USUAL_LENGTH, USUAL_STEPS = 1024, 256  # of an answer, before there is any traffic
 MOST_SHAPES = {"decode": 3, "prefill": 2}  # each brings workloads with baselines to compile
 
 Op = Callable[..., Any]
@@ -43,11 +43,10 @@ NAMES = tuple(Ops.__annotations__)
 
 def usual_traffic(geometry: Geometry) -> Counter[Shape]:
     """One long answer alone, and a full batch of them."""
-    shapes, most, longest = geometry.shapes, geometry.settings.max_batch, geometry.max_context
-    length = min(USUAL_LENGTH, longest)
+    shapes, most = geometry.shapes, geometry.settings.max_batch
     traffic = Counter({shapes.prefill(shapes.chunks[-1], past=0): most + 1})
-    for rows, tokens, steps in ((1, length, 256), (most, length, 256), (most, longest, 1)):
-        traffic[shapes.decode(rows, tokens)] += steps
+    for rows in (1, most):
+        traffic[shapes.decode(rows, min(USUAL_LENGTH, geometry.max_context))] += USUAL_STEPS
     return traffic
 
 
@@ -64,10 +63,18 @@ def main_shapes(geometry: Geometry, traffic: Mapping[Shape, int]) -> dict[Shape,
     return main
 
 
+def _searched_shapes(geometry: Geometry, traffic: Mapping[Shape, int]) -> dict[Shape, int]:
+    """A first search also takes the largest step, so that its kernels' ranges reach that far."""
+    shapes = main_shapes(geometry, traffic)
+    if not any(each.phase == "decode" and each in traffic for each in shapes):
+        shapes.setdefault(geometry.shapes.every()[-1], 1)
+    return shapes
+
+
 def contexts_of(geometry: Geometry, traffic: Mapping[Shape, int]) -> dict[str, ContextSource]:
     """By op. The traffic gives their workloads, and leaves their fingerprints as they are."""
     workloads: dict[str, Counter[tuple[tuple[str, int], ...]]] = {op: Counter() for op in NAMES}
-    for shape, steps in main_shapes(geometry, traffic).items():
+    for shape, steps in _searched_shapes(geometry, traffic).items():
         for op, sizes, calls in _calls(geometry, shape):
             workloads[op][tuple(sizes.items())] += steps * calls
     contexts = {}

@@ -1,6 +1,8 @@
 """The network with one set of ops. On a GPU, it replays a CUDA graph for each shape."""
 
+import gc
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -57,6 +59,7 @@ class Runner:
         geometry, device = self.network.geometry, self.network.device
         if device.type != "cuda":
             return
+        torch.cuda.empty_cache()  # nothing else gives back the pools of runners that are gone
         # Deleting a graph may free its stream's cuBLAS workspace, and torch reuses streams.
         while (stream := torch.cuda.Stream()) in _STREAMS.values():
             continue
@@ -65,8 +68,8 @@ class Runner:
             packed = uploaded(Batch.of_padding(shape, geometry.gate_pages[0]).packed, device)
             graph = torch.cuda.CUDAGraph()
             stream.wait_stream(torch.cuda.current_stream())
-            # torch.cuda.graph() would also empty the allocator's cache, at a cost to requests.
-            with torch.cuda.stream(stream):
+            # torch.cuda.graph() would empty the cache for each graph, at a cost to requests.
+            with torch.cuda.stream(stream), _without_collecting():
                 self._forward(shape, packed)  # libraries set up a workspace for each stream
                 stream.synchronize()
                 graph.capture_begin(pool, capture_error_mode="thread_local")
@@ -79,3 +82,13 @@ class Runner:
 
     def _forward(self, shape: Shape, packed: torch.Tensor) -> torch.Tensor:
         return self.network.logits(self.ops, shape, unpacked(shape, packed))
+
+
+@contextmanager
+def _without_collecting() -> Iterator[None]:
+    """If Python freed an old graph or kernel during a capture, CUDA would void the capture."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.enable()

@@ -2,14 +2,14 @@
 
 import time
 from collections import Counter
-from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
 import torch
 
 from warpsmith.context.text import summary
-from warpsmith.errors import BadInput, StorageFailed, suggestion
+from warpsmith.errors import StorageFailed
 from warpsmith.serving.engine.gate import Gate
 from warpsmith.serving.engine.network import Network
 from warpsmith.serving.engine.ops import (
@@ -22,10 +22,9 @@ from warpsmith.serving.engine.ops import (
 from warpsmith.serving.engine.runner import Runner
 from warpsmith.serving.engine.shapes import Shape
 from warpsmith.serving.engine.traffic import store_traffic, stored_traffic
+from warpsmith.serving.engine.wanted import Releases, Wanted, numbers_of
 from warpsmith.storage.database import Database
 from warpsmith.storage.deployments import Deployment, Outcome, add_deployment
-from warpsmith.storage.queries import current_release, find_release
-from warpsmith.storage.records import Release
 
 WAIT_SECONDS = 0.02  # between looks at the other thread
 _UNUSED = " No kernel of {} is verified at these sizes: run `optimize --for-serving` again."
@@ -33,7 +32,6 @@ _UNUSED = " No kernel of {} is verified at these sizes: run `optimize --for-serv
 Result = TypeVar("Result")
 Pause = float | None
 """How long there is nothing to do, if at all."""
-Releases = Mapping[str, Release]
 
 
 class Updates:
@@ -44,7 +42,7 @@ class Updates:
         self._database, self._note = database, note
         self._thread = ThreadPoolExecutor(2)  # a rollback must not wait for a compiler
         self._contexts = contexts_of(self._geometry, {})
-        self._require_known_pins()
+        self._wanted = Wanted(database, self._geometry, self._contexts)
         # In torch 2.11, one thread's tracing would fail another's compiled calls.
         torch._dynamo.config.error_on_nested_fx_trace = False
         self.eager = ops = eager_ops(self._contexts)
@@ -90,48 +88,19 @@ class Updates:
             yield WAIT_SECONDS
         return future.result()
 
-    def _require_known_pins(self) -> None:
-        known = {context.name: context for context in self._contexts.values()}
-        for name, number in self._geometry.settings.pins.items():
-            if name not in known:
-                hint = suggestion(name, known) or f" It uses {', '.join(known)}."
-                raise BadInput(f"--pin names {name}, which this endpoint does not use.{hint}")
-            release = find_release(self._database, name, self._geometry.device.kind, number)
-            if number and not (release and release.context.fingerprint == known[name].fingerprint):
-                raise BadInput(
-                    f"{name} has no release {number} for this model on this device. "
-                    "`warpsmith releases` lists them."
-                )
-
-    def _wanted(self) -> Releases:
-        settings, kind, wanted = self._geometry.settings, self._geometry.device.kind, {}
-        for op, context in self._contexts.items() if settings.kernels == "releases" else ():
-            if context.name in settings.pins:
-                release = find_release(
-                    self._database, context.name, kind, settings.pins[context.name]
-                )
-            else:
-                release = current_release(self._database, context.name, kind)
-            if release and release.context.fingerprint == context.fingerprint:
-                wanted[op] = release
-        return wanted
-
-    def _is_rolled_back(self, runner: Runner) -> bool:
-        pins, kind = self._geometry.settings.pins, self._geometry.device.kind
-        live = (pair for pair in numbers_of(runner.releases) if pair[0] not in pins)
-        found = (find_release(self._database, name, kind, number) for name, number in live)
-        return any(not release or release.withdrawn for release in found)
+    def _is_rolled_back(self, runner: Runner) -> Generator[Pause, None, bool]:
+        return self._aside(lambda: self._wanted.is_rolled_back(runner.releases))
 
     def _follow_rollbacks(self) -> Iterator[Pause]:
         """Without waiting for the gate, since what was rolled back may be doing harm."""
         live = self.live
-        if (yield from self._aside(lambda: self._is_rolled_back(live))) and live is self.live:
+        if (yield from self._is_rolled_back(live)) and live is self.live:
             self.live, self._considered = self._plain, numbers_of({})
             self.rollbacks += 1
             yield from self._record({}, "live", "A release was rolled back.")
 
     def _update(self) -> Iterator[Pause]:
-        wanted = yield from self._aside(self._wanted)
+        wanted = yield from self._aside(self._wanted.releases)
         if numbers_of(wanted) == self._considered:
             return
         self._considered = numbers_of(wanted)
@@ -143,13 +112,14 @@ class Updates:
 
     def _try(self, releases: Releases) -> Generator[Pause, None, bool]:
         """False if they are refused."""
+        self._note(f"Checking {_listed(releases)} in the whole model...")
         traffic = yield from self._aside(lambda: stored_traffic(self._database, self._geometry))
         mix = main_shapes(self._geometry, traffic)
         try:
             released, runner = yield from self._aside(lambda: self._rehearsed(releases))
             yield from runner.capture()
             reason = (yield from self._gate.disagreement(runner, mix)) or (
-                yield from self._slowness(runner, mix)
+                yield from self._gate.slowness(runner, self.live, mix)
             )
         except Exception as error:  # of a kernel's, which may be anything
             yield from self._record(releases, "refused", f"They could not run: {summary(error)}.")
@@ -157,7 +127,7 @@ class Updates:
         unused = _UNUSED.format(", ".join(released.unused)) if released.unused else ""
         if reason:
             yield from self._record(releases, "refused", reason + unused)
-        elif not (yield from self._aside(lambda: self._is_rolled_back(runner))):
+        elif not (yield from self._is_rolled_back(runner)):
             released.trust()
             self.live = runner
             gain = f"The logits agree, and a step is {runner.speedup:.2f}× as fast as without them."
@@ -170,20 +140,6 @@ class Updates:
         self._gate.prepare()
         return released, runner
 
-    def _slowness(self, runner: Runner, mix: Mapping[Shape, int]) -> Generator[None, None, str]:
-        """The gain that counts is that of a step without top-p, which most requests do not use."""
-        plain, sampled = yield from self._gate.leads(runner, self._plain, mix)
-        if plain.is_a_loss or not (plain.is_a_gain or sampled.is_a_gain):
-            return (
-                f"A step is {plain.speedup:.2f}× as fast as without them, which is no clear gain."
-            )
-        runner.speedup = plain.speedup
-        if self.live is not self._plain:
-            plain, sampled = yield from self._gate.leads(runner, self.live, mix)
-            if plain.is_a_loss or sampled.speedup < 1:
-                return f"A step is only {plain.speedup:.2f}× as fast as with the live ones."
-        return ""
-
     def _record(self, releases: Releases, outcome: Outcome, reason: str) -> Iterator[Pause]:
         deployment = Deployment(
             endpoint=self._geometry.name,
@@ -193,13 +149,12 @@ class Updates:
             reason=reason,
             speedup=self.live.speedup if outcome == "live" else None,
         )
-        listed = ", ".join(f"{op} {number}" for op, number in _by_op(releases)) or "no release"
-        self._note(f"{outcome.capitalize()}: {listed}. {reason}")
+        self._note(f"{outcome.capitalize()}: {_listed(releases)}. {reason}")
         yield from self._aside(lambda: add_deployment(self._database, deployment))
 
 
-def numbers_of(releases: Releases) -> tuple[tuple[str, int], ...]:
-    return tuple(sorted((release.context.name, release.number) for release in releases.values()))
+def _listed(releases: Releases) -> str:
+    return ", ".join(f"{op} {number}" for op, number in _by_op(releases)) or "no release"
 
 
 def _by_op(releases: Releases) -> list[tuple[str, int]]:
