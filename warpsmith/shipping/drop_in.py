@@ -9,11 +9,10 @@ from typing import Any
 
 import torch
 
-from warpsmith.shipping.dispatch import is_being_transformed
+from warpsmith.shipping.swapping.skipping import is_plain, is_watched, needs_gradients
 from warpsmith.tracing.draft import Draft
 from warpsmith.tracing.invocation import (
     MOST_FORMS,
-    SETTINGS,
     Invocation,
     Source,
     fetch,
@@ -22,7 +21,6 @@ from warpsmith.tracing.invocation import (
     invoke,
 )
 from warpsmith.tracing.program import Untraceable
-from warpsmith.tracing.recorder import is_being_recorded
 from warpsmith.tracing.surroundings import Surroundings
 
 _GRADIENTS = (
@@ -61,13 +59,15 @@ class DropIn:
         self._look_around()
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        if not self._shipped or is_being_transformed() or is_being_recorded():
+        if not self._shipped or is_watched():
             return self._function(*args, **kwargs)
         if self._surroundings.change():
             self._look_around()
         leaves, structure = flattened(args, kwargs)
         everything = [*leaves, *self._surroundings.tensors()]
-        if not all(map(_may_skip_python, everything)):
+        if not all(map(is_plain, everything)):
+            if any(map(needs_gradients, everything)):
+                warnings.warn(_GRADIENTS, stacklevel=2)
             return self._function(*args, **kwargs)
         form = structure, form_of(everything)
         if shortcut := self._shortcuts.get(form):
@@ -110,12 +110,3 @@ class DropIn:
                 sources = tuple(invocation.sources[n] for n in each.draft.order)
                 return _Shortcut(each.run, sources, invocation)
         return None
-
-
-def _may_skip_python(leaf: Any) -> bool:
-    if type(leaf) not in (torch.Tensor, torch.nn.Parameter):
-        return isinstance(leaf, SETTINGS)
-    if leaf.requires_grad and torch.is_grad_enabled():
-        warnings.warn(_GRADIENTS, stacklevel=3)
-        return False
-    return leaf.layout is torch.strided and not leaf.is_nested

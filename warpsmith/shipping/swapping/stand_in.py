@@ -12,9 +12,10 @@ import torch
 from torch._C._dynamo.guards import TensorGuards
 from torch.nn.modules.module import _global_forward_hooks, _global_forward_pre_hooks
 
-from warpsmith.shipping.dispatch import VERIFIED_ALIGNMENT, Rule, is_being_transformed
+from warpsmith.shipping.dispatch import VERIFIED_ALIGNMENT, Rule
 from warpsmith.shipping.library_op import as_results, is_being_captured
 from warpsmith.shipping.swapping.part import Match, Part
+from warpsmith.shipping.swapping.skipping import is_plain, is_watched
 from warpsmith.tracing.invocation import (
     MOST_FORMS,
     SETTINGS,
@@ -25,13 +26,11 @@ from warpsmith.tracing.invocation import (
     form_of,
     invoke,
 )
-from warpsmith.tracing.recorder import is_being_recorded
 from warpsmith.tracing.surroundings import Surroundings
 from warpsmith.tracing.terms import Terms
 
 MOST_MISSES = 8  # recordings, after which code that no release has ever fitted is left alone
 
-_PLAIN = (torch.Tensor, torch.nn.Parameter)
 _UNSERVED = object()
 _recording = threading.RLock()  # it sets a stance of torch.compile, which all threads share
 
@@ -141,7 +140,7 @@ class StandIn:
         self._shortcuts: dict[Hashable, tuple[_Shortcut, ...]] = {}
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        if self._misses >= MOST_MISSES or _is_watched():
+        if self._misses >= MOST_MISSES or is_watched():
             return self._fallback(*args, **kwargs)
         if self.surroundings.change():
             self.look_around()
@@ -229,18 +228,6 @@ class StandIn:
                     is_general = trace.measured is not None and trace.measured <= set(held)
                     yield _Shortcut(part, ours, match.flattened, outputs, invocation), is_general
                     break
-
-
-def is_plain(leaf: Any) -> bool:
-    if type(leaf) not in _PLAIN:
-        return isinstance(leaf, SETTINGS)
-    needs_gradients = leaf.requires_grad and torch.is_grad_enabled()
-    return leaf.layout is torch.strided and not (needs_gradients or leaf.is_nested)
-
-
-def _is_watched() -> bool:
-    """Whoever records or transforms the calls must see the original's."""
-    return is_being_transformed() or is_being_recorded()
 
 
 def _reads_sizes(invocation: Invocation) -> bool:

@@ -13,7 +13,8 @@ import torch
 
 from warpsmith.context.axes import is_whole, size_of
 from warpsmith.shipping.swapping.part import Part, kind_of, sizes_among
-from warpsmith.shipping.swapping.stand_in import StandIn, is_plain
+from warpsmith.shipping.swapping.skipping import is_plain
+from warpsmith.shipping.swapping.stand_in import StandIn
 from warpsmith.tracing.undo import Undo
 
 MOST_PLACINGS = 4  # of the weights among a release's inputs
