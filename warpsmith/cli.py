@@ -10,6 +10,8 @@ from typing import Annotated, Any
 import typer
 
 from warpsmith.errors import BadInput
+from warpsmith.terminal.approvals import approvals
+from warpsmith.terminal.jobs import jobs
 from warpsmith.terminal.load import load
 from warpsmith.terminal.options import (
     BatchInvariant,
@@ -29,9 +31,12 @@ from warpsmith.terminal.options import (
 )
 from warpsmith.terminal.releases import releases, rollback
 from warpsmith.terminal.reporting import exit_with, reported, require_extra
+from warpsmith.terminal.schedules import schedules
 from warpsmith.terminal.serve import serve
 from warpsmith.terminal.serve_ops import serve_ops
 from warpsmith.terminal.service import service
+from warpsmith.terminal.tokens import tokens
+from warpsmith.terminal.upkeep import backup, prune
 
 app = typer.Typer(
     help="Finds, verifies and ships faster kernels for PyTorch ops.",
@@ -380,6 +385,10 @@ app.command()(serve)
 app.command()(serve_ops)
 app.command()(load)
 app.command()(service)
+for commands in (jobs, schedules, approvals, tokens):
+    app.add_typer(commands)
+app.command()(backup)
+app.command()(prune)
 
 
 @app.command()

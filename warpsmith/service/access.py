@@ -8,8 +8,7 @@ from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from warpsmith.errors import StorageFailed
-from warpsmith.service.api.errors import is_for_programs, response_to
+from warpsmith.service.api.errors import failed, is_for_programs, response_to
 from warpsmith.service.sites import READING, Site, check_origin
 from warpsmith.serving import access as serving
 from warpsmith.serving.access import Refusal
@@ -44,26 +43,23 @@ class Access:
         if scope["type"] == "websocket":
             return await send({"type": "websocket.close"})
         request = Request(scope)
-        request.state.token = None
+        request.state.token, has_begun = None, False
 
         async def send_safely(message: Message) -> None:
+            nonlocal has_begun
             if message["type"] == "http.response.start":
+                has_begun = True
                 headers = MutableHeaders(scope=message)
                 headers.update(SAFETY_HEADERS)
                 headers.setdefault("Cache-Control", "no-cache" if _is_file(request) else "no-store")
             await send(message)
 
-        answer: ASGIApp
         try:
-            answer = await self._admit(request)
-        except Refusal as refusal:
-            is_page = not is_for_programs(request) and _is_navigation(request)
-            needs_token = refusal.code in ("invalid_token", "read_only")
-            answer = _to_sign_in(request) if is_page and needs_token else response_to(refusal)
-        except StorageFailed as error:
-            request.state.failure = error  # for the log: a stranger is not told where it is
-            answer = response_to(StorageFailed("The service's database does not answer. Retry."))
-        await answer(scope, receive, send_safely)
+            await (await self._admit(request))(scope, receive, send_safely)
+        except Exception as error:
+            if has_begun:
+                raise
+            await _answer_to(request, error)(scope, receive, send_safely)
 
     async def _admit(self, request: Request) -> ASGIApp:
         self._site.check_host(request)
@@ -87,12 +83,10 @@ class Access:
         scheme, _, secret = request.headers.get("authorization", "").partition(" ")
         if scheme.lower() == "bearer":  # another scheme may be meant for a proxy
             token = await run_in_threadpool(tokens.find_token, self._database, secret)
-            if token or not is_for_programs(request):
-                return token or await self._signed_in(request)
-            raise _without_token("This token is unknown or revoked.")
-        return await self._signed_in(request)
-
-    async def _signed_in(self, request: Request) -> tokens.Token | None:
+            if token:
+                return token
+            if is_for_programs(request):
+                raise _without_token("This token is unknown or revoked.")
         if cookie := request.cookies.get(_cookie_name(request)):
             return await run_in_threadpool(tokens.find_sign_in, self._database, cookie)
         return None
@@ -130,6 +124,14 @@ def _cookie_name(request: Request) -> str:
     """All ports of a host share their cookies, and each may be another service."""
     port = request.headers["host"].rpartition(":")[2]
     return f"warpsmith_{port}" if port.isdecimal() else "warpsmith"
+
+
+def _answer_to(request: Request, error: Exception) -> Response:
+    if not isinstance(error, Refusal):
+        return failed(request, error)
+    is_page = not is_for_programs(request) and _is_navigation(request)
+    needs_token = error.code in ("invalid_token", "read_only")
+    return _to_sign_in(request) if is_page and needs_token else response_to(error)
 
 
 def _without_token(cause: str) -> Refusal:

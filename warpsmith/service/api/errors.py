@@ -1,5 +1,6 @@
 """The one shape of an error, which is that of the other servers too."""
 
+from collections.abc import Mapping
 from inspect import iscoroutinefunction
 from typing import Any, cast
 
@@ -10,7 +11,7 @@ from starlette.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
 from starlette.types import ExceptionHandler
 
-from warpsmith.errors import BadInput, Conflict, UnknownName, WarpsmithError
+from warpsmith.errors import BadInput, Conflict, InfraError, UnknownName
 from warpsmith.serving.access import Refusal, error_response, invalid
 from warpsmith.value import Value
 
@@ -19,7 +20,6 @@ _KINDS = {
     UnknownName: (404, "not_found"),
     Conflict: (409, "conflict"),
     BadInput: (422, "invalid"),
-    WarpsmithError: (503, "unavailable"),
 }
 _MEANINGS = {
     400: "The Host header is none of the service's names.",
@@ -69,21 +69,34 @@ def response_to(error: Exception) -> Response:
         return error_response(error.status, str(error), error.param, error.code, challenge)
     for kind, (status, code) in _KINDS.items():
         if isinstance(error, kind):
-            retry = {"Retry-After": str(RETRY_SECONDS)} if status == 503 else None
-            return error_response(status, str(error), code=code, headers=retry)
+            return error_response(status, str(error), code=code)
+    raise error  # `Access` answers it
+
+
+def failed(request: Request, error: Exception) -> Response:
+    """Only the log says more, since the cause may name the database's host to a stranger."""
+    request.state.failure = error
+    if isinstance(error, InfraError):
+        message = "The service's database does not answer. Try again, or read the service's log."
+        retry = {"Retry-After": str(RETRY_SECONDS)}
+        return error_response(503, message, code="unavailable", headers=retry)
     return error_response(500, "The service failed. Its log says why.", code="failed")
 
 
 def answer_errors(app: FastAPI) -> None:
     """The handlers that the app has by now are kept for its pages."""
-    kinds = {HTTPException, RequestValidationError, WarpsmithError, *app.exception_handlers}
-    for kind in kinds:
-        app.add_exception_handler(kind, _handler(app.exception_handlers.get(kind)))
+    for_pages = dict(app.exception_handlers)
+    for kind in {HTTPException, RequestValidationError, BadInput, *for_pages}:
+        app.add_exception_handler(kind, _handler(_nearest(kind, for_pages)))
+
+
+def _nearest(kind: Any, handlers: Mapping[Any, Any]) -> Any:
+    return next((handlers[k] for k in getattr(kind, "__mro__", [kind]) if k in handlers), None)
 
 
 def _handler(for_pages: Any) -> ExceptionHandler:
     async def answer(request: Request, error: Exception) -> Response:
-        if isinstance(error, WarpsmithError) and not isinstance(error, BadInput):
+        if isinstance(error, InfraError):
             request.state.failure = error
         if is_for_programs(request) or not for_pages:
             return response_to(error)
