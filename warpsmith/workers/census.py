@@ -12,7 +12,8 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from warpsmith.evaluators.device import DeviceType
 from warpsmith.evaluators.offer import UNKNOWN_CPU, UNKNOWN_GPU, Offer
-from warpsmith.value import Value
+from warpsmith.workers.actors import first_lines
+from warpsmith.workers.group import Node
 from warpsmith.workers.shelf import Shelf
 from warpsmith.workers.worker import probe
 
@@ -22,16 +23,6 @@ MIXED = (
     "This node has GPUs of several kinds, and Ray cannot tell them apart. "
     "Start one Ray node for each kind, with CUDA_VISIBLE_DEVICES."
 )
-
-
-class Node(Value, frozen=True):
-    id: str
-    cores: float
-    offers: tuple[Offer, ...]
-
-    @property
-    def has_problem(self) -> bool:
-        return any(offer.problem for offer in self.offers)
 
 
 @dataclass(frozen=True)
@@ -86,7 +77,7 @@ class Census:
             return _unknown(node, late) if self._is_late(identity) else None
         del self._probes[identity]
         if error := answer.exception():
-            cause = str(getattr(error, "cause", error)).strip().partition("\n")[0]
+            cause = first_lines(error)
             return _unknown(
                 node, f"It cannot run warpsmith: {cause} Install the same version there."
             )

@@ -2,8 +2,10 @@
 
 import logging
 import socket
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 from urllib.parse import urlsplit
 
 import ray
@@ -35,14 +37,30 @@ def cluster_ray(
         ray.shutdown()
 
 
-def require_head(address: str) -> None:
+def require_head(address: str, patience: float = 0) -> None:
     """Without its head, Ray would block this process for a minute and then end it."""
+    deadline = time.monotonic() + patience
+    while True:
+        try:
+            return _knock(address if "://" in address else ray.get_runtime_context().gcs_address)
+        except OSError as error:
+            if time.monotonic() >= deadline:
+                raise WorkerFailed(
+                    f"The Ray cluster at {address} no longer answers: {error}. Check `ray status`."
+                ) from error
+        time.sleep(1)
+
+
+@contextmanager
+def notices_on_stderr() -> Iterator[None]:
+    """Ray reports a lost node on standard output, which may be promised to --json."""
+    driver: Any = ray._private.worker
+    show = driver.print_to_stdstream
+    driver.print_to_stdstream = lambda data, **options: show({**data, "is_err": True}, **options)
     try:
-        _knock(address if "://" in address else ray.get_runtime_context().gcs_address)
-    except OSError as error:
-        raise WorkerFailed(
-            f"The Ray cluster at {address} no longer answers: {error}. Check `ray status`."
-        ) from error
+        yield
+    finally:
+        driver.print_to_stdstream = show
 
 
 def _knock(address: str) -> None:

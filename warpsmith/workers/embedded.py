@@ -41,27 +41,19 @@ def embedded_ray(
     device_type: DeviceType, gpus: int, shows_output: bool = False, visible: str | None = None
 ) -> Iterator[None]:
     """`visible` narrows CUDA_VISIBLE_DEVICES for Ray's processes."""
-    short = tempfile.gettempdir() if len(tempfile.gettempdir()) < LONGEST_FOLDER - 12 else "/tmp"
     strangers = set(psutil.Process().children(recursive=True))
-    with tempfile.TemporaryDirectory(prefix="ws-", dir=short, ignore_cleanup_errors=True) as folder:
-        # Without this file in its home, Ray asks cloud metadata addresses where it runs.
-        Path(folder, "ray_bootstrap_config.yaml").write_text("{}")
-        environment = {
-            **_RAY_SETTINGS,
-            "RAY_AUTH_TOKEN": _TOKEN,
-            "WARPSMITH_HOME": str(home()),
-            "PYTHONUSERBASE": site.getuserbase(),
-            **dict.fromkeys(HIDDEN_VARIABLES, folder),
+    with private_folder() as folder:
+        settings = {
+            **private_settings(folder),
             "OMP_NUM_THREADS": str(torch.get_num_threads()),  # Ray would set 1
-            "OPENAI_API_KEY": None,
         }
         if shows_output:  # Serve's controller warns of its own use of Ray
-            environment["PYTHONWARNINGS"] = "ignore::DeprecationWarning"
+            settings["PYTHONWARNINGS"] = "ignore::DeprecationWarning"
         if visible:
-            environment["CUDA_VISIBLE_DEVICES"] = visible
+            settings["CUDA_VISIBLE_DEVICES"] = visible
         watch = None
         try:
-            with _environment(environment):
+            with environment(settings):
                 _start(folder, gpus if device_type == "cuda" else 0, shows_output)
             pids = [str(process.pid) for process in _family(strangers)]
             watch = subprocess.Popen(
@@ -75,6 +67,27 @@ def embedded_ray(
                 _stop(strangers)
                 if watch:
                     watch.communicate()
+
+
+@contextmanager
+def private_folder() -> Iterator[str]:
+    short = tempfile.gettempdir() if len(tempfile.gettempdir()) < LONGEST_FOLDER - 12 else "/tmp"
+    with tempfile.TemporaryDirectory(prefix="ws-", dir=short, ignore_cleanup_errors=True) as folder:
+        # Without this file in its home, Ray asks cloud metadata addresses where it runs.
+        Path(folder, "ray_bootstrap_config.yaml").write_text("{}")
+        yield folder
+
+
+def private_settings(folder: str) -> dict[str, str | None]:
+    """The environment in which a private Ray is imported and started."""
+    return {
+        **_RAY_SETTINGS,
+        "RAY_AUTH_TOKEN": _TOKEN,
+        "WARPSMITH_HOME": str(home()),
+        "PYTHONUSERBASE": site.getuserbase(),
+        **dict.fromkeys(HIDDEN_VARIABLES, folder),
+        "OPENAI_API_KEY": None,
+    }
 
 
 def _start(folder: str, gpus: int, shows_output: bool) -> None:
@@ -117,7 +130,7 @@ def _stop(strangers: set[psutil.Process]) -> None:
 
 
 @contextmanager
-def _environment(values: Mapping[str, str | None]) -> Iterator[None]:
+def environment(values: Mapping[str, str | None]) -> Iterator[None]:
     def apply(settings: Mapping[str, str | None]) -> None:
         for name, value in settings.items():
             os.environ.pop(name, None)

@@ -1,6 +1,7 @@
 """The devices that a job could have, as they come and go."""
 
 import os
+from collections import Counter
 from collections.abc import Iterator
 
 from warpsmith.evaluators.offer import Offer
@@ -23,13 +24,20 @@ def _here() -> Iterator[list[Offer]]:
 
 
 def _on_a_cluster(address: str) -> Iterator[list[Offer]]:
+    from warpsmith.workers.board import Board
     from warpsmith.workers.census import Census
-    from warpsmith.workers.cluster import cluster_ray, require_head
+    from warpsmith.workers.cluster import cluster_ray, notices_on_stderr, require_head
 
-    with cluster_ray(address, None):
-        census = Census()
+    with notices_on_stderr(), cluster_ray(address, None):
+        census, board = Census(), Board()
         nodes = census.settled()
         while True:
-            yield [offer for node in nodes for offer in node.offers]
+            claims = board.read().values()
+            busy = Counter((node, claim.type) for claim in claims for node in claim.nodes)
+            yield [
+                offer.model_copy(update={"busy": min(offer.count, busy[node.id, offer.type])})
+                for node in nodes
+                for offer in node.offers
+            ]
             require_head(address)
             nodes = census.nodes()

@@ -1,7 +1,7 @@
 """Judges many entries, while builders compile the ones that are still to come."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, as_completed
 from functools import cached_property, partial
 from itertools import groupby
@@ -10,11 +10,12 @@ from typing import Literal
 from warpsmith.context.layout import SLICES
 from warpsmith.context.tensor import dtype_name
 from warpsmith.evaluators.binding import Form
-from warpsmith.evaluators.evaluation import Entry, Evaluation, Task, Verdict
+from warpsmith.evaluators.evaluation import Entry, Evaluation, Task
 from warpsmith.evaluators.evaluator import Evaluator
 from warpsmith.evaluators.order import Order
 from warpsmith.evaluators.probes import plan_probes
 from warpsmith.kernels.candidate import Candidate
+from warpsmith.workers.doubt import retried as retried
 from warpsmith.workers.workers import Request, Workers, ask
 
 CONFIGS_PER_ORDER = 8  # few enough that the GPU starts on them soon
@@ -96,12 +97,6 @@ def judge_all(
 
     for position, evaluation in workers.map(requests()):
         yield sent[position], evaluation
-
-
-def retried(request: Callable[[Evaluator], Evaluation], evaluator: Evaluator) -> Evaluation:
-    """The machine's failure is not the candidate's, so that gets a second chance."""
-    first = request(evaluator)
-    return request(evaluator).after(first) if first.verdict == Verdict.INFRA_ERROR else first
 
 
 def planned_calls(task: Task, with_probes: bool) -> tuple[tuple[Form, ...], ...]:

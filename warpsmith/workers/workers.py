@@ -78,15 +78,10 @@ def open_workers(asked: str | None, one_is_enough: bool = False) -> Iterator[Wor
     `asked` is cpu, cuda, a kind or words of one. On a cluster this waits for a device to come free.
     """
     if address := os.environ.get("RAY_ADDRESS"):
-        from warpsmith.workers.census import Census
-        from warpsmith.workers.cluster import cluster_ray
-        from warpsmith.workers.pool import Pool
+        from warpsmith.workers.pool import cluster_pool
 
-        with cluster_ray(address, "cuda" if asked == "cuda" else None):
-            offers = [offer for node in Census().settled() for offer in node.offers]
-            offer = choose(asked, offers, f"The Ray cluster at {address}")
-            with closing(Pool(offer.type, offer.kind)) as pool:
-                yield pool
+        with cluster_pool(address, asked) as pool:
+            yield pool
         return
     offer = _offer_here(asked)
     require_compiler()
@@ -98,9 +93,10 @@ def open_workers(asked: str | None, one_is_enough: bool = False) -> Iterator[Wor
     from warpsmith.workers.embedded import embedded_ray
 
     with embedded_ray(offer.type, offer.count, visible=_names_of(offer)):
-        from warpsmith.workers.pool import Pool
+        from warpsmith.workers.pool import embedded_pool  # only now may Ray be imported
 
-        yield Pool(offer.type, offer.kind)
+        with embedded_pool(offer) as pool:
+            yield pool
 
 
 def _offer_here(asked: str | None) -> Offer:
