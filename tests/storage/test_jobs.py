@@ -39,7 +39,8 @@ def submit(database, **fields):
 
 
 def begin_run(leased):
-    return Journal(leased, add_run(leased, "optimize", TASK, describe_device("cpu"), Plan()))
+    device = describe_device("cpu").model_copy(update={"kind": A100.kind})
+    return Journal(leased, add_run(leased, "optimize", TASK, device, Plan()))
 
 
 def end_pauses(database):
@@ -90,6 +91,8 @@ def test_a_silent_runner_loses_its_job_and_can_write_nothing_more(database):
         assert recover_expired(database) == [job]
         assert find_run(database, journal.run).status == "interrupted"
         end_pauses(database)
+        other_kind = A100.model_copy(update={"kind": "NVIDIA H200"})
+        assert claim(database, Runner(name="two", slots=1, offers=(other_kind,))) is None
         second = claim(database, RUNNER)
         for write in (
             partial(journal.end, "finished"),

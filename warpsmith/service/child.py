@@ -11,6 +11,8 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from multiprocessing.connection import Connection
 
+from warpsmith.errors import WorkerFailed
+
 LONGEST_LINE = 4000
 KEPT_LINES = 3  # enough for an exception's message
 INTERRUPTED = 130
@@ -37,7 +39,12 @@ class Child:
             self._process = _FORKS.Process(
                 target=_live, args=(work, until, their_leash, their_output)
             )
-            self._process.start()
+            try:
+                self._process.start()
+            except (OSError, EOFError) as error:
+                raise WorkerFailed(
+                    f"The service cannot start a process: {error}. Check the machine's free memory."
+                ) from error
         os.set_blocking(self._leash.fileno(), False)  # a frozen child must not hold the service up
         self._reader = threading.Thread(target=self._read, args=[output], daemon=True)
         self._reader.start()

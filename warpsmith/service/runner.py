@@ -7,10 +7,11 @@ import secrets
 import socket
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
-from warpsmith.errors import LeaseLost
+from warpsmith.errors import LeaseLost, UnknownName
 from warpsmith.service.child import Child
 from warpsmith.service.lookout import Lookout
 from warpsmith.storage.database import Database
@@ -119,10 +120,11 @@ class JobRunner:
                 was_stopped = going.kill_at < math.inf
                 reason = "The service stopped." if was_stopped else going.ending
                 put_back(self._database, lease, reason, is_failure=not was_stopped)
-                job = find_job(self._database, lease.job)
                 del self._going[lease]
-                details = {"job": job.id, "status": job.status, "reason": job.reason}
-                _log.info("A job's process ended", extra=details)
+                with suppress(UnknownName):  # it may have been pruned
+                    job = find_job(self._database, lease.job)
+                    details = {"job": job.id, "status": job.status, "reason": job.reason}
+                    _log.info("A job's process ended", extra=details)
 
     def _safe_until(self) -> float:
         return time.monotonic() + SAFE_SHARE * self._lease_seconds

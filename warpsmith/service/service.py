@@ -9,7 +9,7 @@ from functools import partial
 
 from fastapi import FastAPI
 
-from warpsmith.errors import ServiceFailed, StorageFailed
+from warpsmith.errors import InfraError, ServiceFailed
 from warpsmith.home import home
 from warpsmith.service.app import create_app
 from warpsmith.service.child import preload
@@ -26,7 +26,7 @@ _log = logging.getLogger(__name__)
 
 
 class Loop(threading.Thread):
-    """Repeats a step. It outlasts the database's failure, and any other ends the service."""
+    """Repeats a step. It outlasts a failure of the machinery, and any other ends the service."""
 
     def __init__(self, name: str, step: Callable[[], None]) -> None:
         super().__init__(name=name, daemon=True)
@@ -39,11 +39,11 @@ class Loop(threading.Thread):
             try:
                 self._step()
                 if trouble:
-                    _log.info("The database answers again", extra={"part": self.name})
+                    _log.info("It works again", extra={"part": self.name})
                 trouble = ""
-            except StorageFailed as error:
+            except InfraError as error:
                 if str(error) != trouble:
-                    _log.error("The database failed", extra={"part": self.name, "reason": error})
+                    _log.error("A step failed", extra={"part": self.name, "reason": error})
                 trouble = str(error)
             except Exception as error:
                 _log.exception("A fault in warpsmith", extra={"part": self.name})

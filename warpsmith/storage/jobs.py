@@ -116,6 +116,7 @@ def retry_job(database: Database, number: int, author: str) -> Job:
         statuses = set(session.scalars(select(RunRow.status).filter_by(job_id=old.id)))
         if statuses - {"finished", "invalid"}:
             session.execute(update(RunRow).filter_by(job_id=old.id).values(job_id=new.id))
+            new.device = old.device
         return jobs_from(session, [new])[0]
 
 

@@ -92,17 +92,13 @@ class LeasedDatabase(Database):
     @contextmanager
     def transaction(self) -> Iterator[Session]:
         with super().transaction() as session:
-            _held(session, self.lease)
-            event.listen(session, "transient_to_pending", self._adopt)
+            job = _held(session, self.lease)
+            event.listen(session, "transient_to_pending", lambda _, row: _adopt(job, row))
             yield session
 
     def log(self, text: str) -> None:
         with self.transaction() as session:
             add_event(session, self.lease.job, text)
-
-    def _adopt(self, _: Session, row: object) -> None:
-        if isinstance(row, RunRow):
-            row.job_id = self.lease.job
 
     @contextmanager
     def _session(self, engine: Engine) -> Iterator[Session]:
@@ -114,6 +110,11 @@ class LeasedDatabase(Database):
             time.sleep(RECONNECT_SECONDS)
         with super()._session(engine) as session:
             yield session
+
+
+def _adopt(job: JobRow, row: object) -> None:
+    if isinstance(row, RunRow):
+        row.job_id, job.device = job.id, row.device["kind"]  # it can be resumed on no other
 
 
 def _held(session: Session, lease: Lease) -> JobRow:

@@ -43,7 +43,7 @@ class JobRow(Submitted):
 
     schedule_id: Mapped[int | None] = mapped_column(ForeignKey("schedules.id"))
     device: Mapped[str]
-    """That of its work, or empty for any."""
+    """That of its work, or empty for any. Once it has a run, that run's kind."""
     status: Mapped[str] = mapped_column(default="queued")
     reason: Mapped[str] = mapped_column(default="")
     is_cancelling: Mapped[bool] = mapped_column(default=False)
