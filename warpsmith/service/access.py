@@ -8,7 +8,7 @@ from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from warpsmith.service.api.errors import failed, is_for_programs, response_to
+from warpsmith.service.api.errors import answer_to, is_for_programs, response_to
 from warpsmith.service.sites import READING, Site, check_origin
 from warpsmith.serving import access as serving
 from warpsmith.serving.access import Refusal
@@ -59,7 +59,7 @@ class Access:
         except Exception as error:
             if has_begun:
                 raise
-            await _answer_to(request, error)(scope, receive, send_safely)
+            await (await _answer_to(request, error))(scope, receive, send_safely)
 
     async def _admit(self, request: Request) -> ASGIApp:
         self._site.check_host(request)
@@ -126,9 +126,9 @@ def _cookie_name(request: Request) -> str:
     return f"warpsmith_{port}" if port.isdecimal() else "warpsmith"
 
 
-def _answer_to(request: Request, error: Exception) -> Response:
+async def _answer_to(request: Request, error: Exception) -> Response:
     if not isinstance(error, Refusal):
-        return failed(request, error)
+        return await answer_to(request, error)
     is_page = not is_for_programs(request) and _is_navigation(request)
     needs_token = error.code in ("invalid_token", "read_only")
     return _to_sign_in(request) if is_page and needs_token else response_to(error)

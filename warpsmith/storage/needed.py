@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
-from sqlalchemy import select
+from sqlalchemy import select, true
 
 from warpsmith.evaluators.evaluation import Lead
 from warpsmith.storage.database import Database
@@ -21,8 +21,10 @@ def runs_behind_routes(database: Database) -> set[int]:
     """
     leads: defaultdict[str, set[tuple[object, ...]]] = defaultdict(set)
     origins, runs = set(), set()
-    for table in (ReleaseRow, ApprovalRow):
-        for _, routes in _in_steps(database, select(table.id, table.routes), table.id):
+    for table, counts in ((ReleaseRow, true()), (ApprovalRow, ApprovalRow.state != "superseded")):
+        for _, routes in _in_steps(
+            database, select(table.id, table.routes).where(counts), table.id
+        ):
             for route in map(Route.model_validate, routes):
                 if route.recheck:
                     runs.add(route.recheck.run)

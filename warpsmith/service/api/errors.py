@@ -1,15 +1,12 @@
 """The one shape of an error, which is that of the other servers too."""
 
-from collections.abc import Mapping
-from inspect import iscoroutinefunction
+from inspect import isawaitable
 from typing import Any, cast
 
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from pydantic import Field
-from starlette.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
-from starlette.types import ExceptionHandler
 
 from warpsmith.errors import BadInput, Conflict, InfraError, UnknownName
 from warpsmith.serving.access import Refusal, error_response, invalid
@@ -70,13 +67,7 @@ def response_to(error: Exception) -> Response:
     for kind, (status, code) in _KINDS.items():
         if isinstance(error, kind):
             return error_response(status, str(error), code=code)
-    raise error  # `Access` answers it
-
-
-def failed(request: Request, error: Exception) -> Response:
-    """Only the log says more, since the cause may name the database's host to a stranger."""
-    request.state.failure = error
-    if isinstance(error, InfraError):
+    if isinstance(error, InfraError):  # whose own message names the database's host
         message = "The service's database does not answer. Try again, or read the service's log."
         retry = {"Retry-After": str(RETRY_SECONDS)}
         return error_response(503, message, code="unavailable", headers=retry)
@@ -85,26 +76,20 @@ def failed(request: Request, error: Exception) -> Response:
 
 def answer_errors(app: FastAPI) -> None:
     """The handlers that the app has by now are kept for its pages."""
-    for_pages = dict(app.exception_handlers)
-    for kind in {HTTPException, RequestValidationError, BadInput, *for_pages}:
-        app.add_exception_handler(kind, _handler(_nearest(kind, for_pages)))
+    app.state.error_pages = dict(app.exception_handlers)
+    for kind in {HTTPException, RequestValidationError, *app.exception_handlers}:
+        app.add_exception_handler(kind, answer_to)
 
 
-def _nearest(kind: Any, handlers: Mapping[Any, Any]) -> Any:
-    return next((handlers[k] for k in getattr(kind, "__mro__", [kind]) if k in handlers), None)
-
-
-def _handler(for_pages: Any) -> ExceptionHandler:
-    async def answer(request: Request, error: Exception) -> Response:
-        if isinstance(error, InfraError):
-            request.state.failure = error
-        if is_for_programs(request) or not for_pages:
-            return response_to(error)
-        if iscoroutinefunction(for_pages):
-            return cast(Response, await for_pages(request, error))
-        return cast(Response, await run_in_threadpool(for_pages, request, error))
-
-    return answer
+async def answer_to(request: Request, error: Exception) -> Response:
+    if not isinstance(error, BadInput | HTTPException | RequestValidationError):
+        request.state.failure = error  # for the log
+    pages = {} if is_for_programs(request) else getattr(request.app.state, "error_pages", {})
+    page = next((pages[kind] for kind in type(error).__mro__ if kind in pages), None)
+    if page is None:
+        return response_to(error)
+    response = page(request, error)
+    return cast(Response, await response if isawaitable(response) else response)
 
 
 def _field(fault: Any) -> tuple[object, ...]:
