@@ -37,6 +37,18 @@ def recent_deployments(database: Database, limit: int | None) -> list[Deployment
         return [Deployment.model_validate(row, from_attributes=True) for row in rows]
 
 
+def list_deployments(
+    database: Database, endpoint: str, device_kind: str, before: int | None, limit: int
+) -> dict[int, Deployment]:
+    """By id, the newest first. `before` is the last id of the previous page."""
+    query = select(DeploymentRow).filter_by(endpoint=endpoint, device_kind=device_kind)
+    if before is not None:
+        query = query.where(DeploymentRow.id < before)
+    with database.reading() as session:
+        rows = session.scalars(query.order_by(DeploymentRow.id.desc()).limit(limit))
+        return {row.id: Deployment.model_validate(row, from_attributes=True) for row in rows}
+
+
 def last_decisions(database: Database) -> dict[tuple[str, str, int], list[Deployment]]:
     """One for each endpoint, by a release's name, kind of device and number."""
     found: dict[tuple[str, str, int], dict[str, Deployment]] = {}

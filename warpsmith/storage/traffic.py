@@ -27,7 +27,7 @@ def add_traffic(database: Database, endpoint: str, kind: str, counts: Mapping[st
 def recent_traffic(database: Database, endpoint: str, kind: str) -> Counter[str]:
     """Of the last week in which it served anything."""
     query = select(TrafficRow).filter_by(endpoint=endpoint, device_kind=kind)
-    with database.transaction() as session:
+    with database.reading() as session:
         if (last := session.scalar(query.order_by(TrafficRow.created.desc()).limit(1))) is None:
             return Counter()
         rows = session.scalars(query.where(TrafficRow.created >= last.created - RECENT))

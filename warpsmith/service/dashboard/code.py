@@ -1,0 +1,110 @@
+"""Source as lines of coloured pieces, and as a diff. The templates escape every piece."""
+
+import re
+from collections.abc import Iterator
+from difflib import SequenceMatcher
+from functools import lru_cache
+from typing import Literal, NamedTuple
+
+from pygments.lexers.c_cpp import CppLexer
+from pygments.lexers.python import PythonLexer
+from pygments.token import Comment, Keyword, Name, Number, Operator, String
+
+LONGEST_COLOURED = 40_000  # characters, which take a lexer about a tenth of a second
+MOST_LINES_COMPARED = 3000  # the matcher's time grows with their square
+CONTEXT_LINES = 3
+
+_COLOURS = {
+    Comment.Preproc: "keyword",
+    Comment.PreprocFile: "string",
+    Comment: "comment",
+    String.Doc: "comment",
+    String: "string",
+    Number: "number",
+    Keyword: "keyword",
+    Operator.Word: "keyword",
+    Name.Function: "name",
+    Name.Class: "name",
+    Name.Decorator: "name",
+}
+_NATIVE = re.compile(r'^\s*(#include\b|extern "C"|__global__)', re.MULTILINE)
+_PYTHON, _CPP = PythonLexer(), CppLexer()
+
+Piece = tuple[str, str]
+"""A colour, which may be empty, and a text."""
+
+
+class Line(NamedTuple):
+    change: Literal["same", "added", "removed", "gap"]
+    number: int
+    """In the old source if it is removed. For a gap, how many lines it leaves out."""
+    pieces: tuple[Piece, ...]
+
+    @property
+    def text(self) -> str:
+        return "".join(text for _, text in self.pieces)
+
+
+@lru_cache(maxsize=64)
+def lines_of(source: str) -> tuple[Line, ...]:
+    """They end where Python's do, so that no code can hide at the end of a comment."""
+    lines: list[list[Piece]] = [[]]
+    for colour, text in _pieces(re.sub(r"\r\n?", "\n", source).removesuffix("\n") + "\n"):
+        for position, part in enumerate(text.split("\n")):
+            if position:
+                lines.append([])
+            if lines[-1] and lines[-1][-1][0] == colour:
+                part = lines[-1].pop()[1] + part
+            if part:
+                lines[-1].append((colour, part))
+    return tuple(Line("same", n, tuple(line)) for n, line in enumerate(lines[:-1], start=1))
+
+
+def diff(old: str, new: str) -> list[Line]:
+    """Empty if they are the same."""
+    before, after = lines_of(old), lines_of(new)
+    if max(len(before), len(after)) > MOST_LINES_COMPARED:
+        groups = [[("replace", 0, len(before), 0, len(after))]] if old != new else []
+    else:
+        matcher = SequenceMatcher(None, [x.text for x in before], [x.text for x in after])
+        groups = [[*group] for group in matcher.get_grouped_opcodes(CONTEXT_LINES)]
+    lines, shown = [], 0
+    for tag, old_start, old_end, start, end in (step for group in groups for step in group):
+        if start > shown:
+            lines.append(Line("gap", start - shown, ()))
+        if tag == "equal":
+            lines += after[start:end]
+        else:
+            lines += [line._replace(change="removed") for line in before[old_start:old_end]]
+            lines += [line._replace(change="added") for line in after[start:end]]
+        shown = end
+    return [*lines, Line("gap", len(after) - shown, ())] if 0 < shown < len(after) else lines
+
+
+def _pieces(source: str) -> Iterator[Piece]:
+    """Most of a native kernel stands in a string, which is coloured as C++."""
+    if len(source) > LONGEST_COLOURED:
+        yield "", source
+        return
+    parts = source.split('"""')
+    is_closed = len(parts) % 2 == 1
+    native = {n for n in range(1, len(parts), 2) if is_closed and _NATIVE.search(parts[n])}
+    python = ""
+    for position, part in enumerate(parts):
+        if position in native:
+            yield from _coloured(_PYTHON, python)
+            yield from [("string", '"""'), *_coloured(_CPP, part), ("string", '"""')]
+            python = ""
+        else:
+            python += part if position == 0 or position - 1 in native else f'"""{part}'
+    yield from _coloured(_PYTHON, python)
+
+
+def _coloured(lexer: PythonLexer | CppLexer, text: str) -> Iterator[Piece]:
+    for _, kind, part in lexer.get_tokens_unprocessed(text):
+        yield _colour_of(kind), part
+
+
+@lru_cache
+def _colour_of(kind: tuple[str, ...]) -> str:
+    return next((colour for each, colour in _COLOURS.items() if kind[: len(each)] == each), "")

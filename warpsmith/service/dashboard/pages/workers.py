@@ -1,0 +1,27 @@
+"""The devices that jobs can run on, and the service processes that hand them out."""
+
+from fastapi import APIRouter, Request, Response
+
+from warpsmith.service.dashboard.paging import Cursor, by_position
+from warpsmith.service.dashboard.rendering import TheDatabase, page
+from warpsmith.storage.jobs import count_jobs
+from warpsmith.storage.runners import live_runners
+
+router = APIRouter()
+
+
+@router.get("/workers")
+def workers(request: Request, database: TheDatabase, start: Cursor = None) -> Response:
+    runners = live_runners(database)
+    # The processes of one cluster all report the same devices. Two machines may share a name.
+    views = {tuple((o.node, o.kind) for o in each.offers): each.offers for each in runners}
+    offers = [offer for view in views.values() for offer in view]
+    offers.sort(key=lambda each: (not each.problem, each.type != "cuda", each.kind, each.node))
+    return page(
+        request,
+        "workers.html",
+        runners=runners,
+        offers=by_position(offers, start),
+        usable=[offer for offer in offers if not offer.problem],
+        counts=count_jobs(database),
+    )
