@@ -367,6 +367,25 @@ def test_a_captured_model_generates_the_same_text(released, tmp_path):
     assert "model.layers.*.mlp (compiled) × 2" in str(applied)
 
 
+def test_weights_in_a_mapped_file_reach_the_kernel(released, tmp_path):
+    released("rmsnorm")
+    model, path = Code(llama_norm), tmp_path / "weights"
+    path.write_bytes(bytes(8) + model.weight.view(torch.uint8).numpy().tobytes())
+    mapped = torch.from_file(str(path), size=4 + WIDTH, dtype=torch.bfloat16)
+    weight = model.weight = nn.Parameter(mapped[4:])
+    assert agrees(model, rows()).kernel_calls == {"rmsnorm": 1}
+    assert model.weight is weight
+
+
+def test_a_weight_stays_in_the_flat_buffer_that_it_views(released):
+    released("rmsnorm")
+    model, flat = Code(llama_norm), torch.ones(4 + WIDTH, dtype=torch.bfloat16)
+    model.weight = nn.Parameter(flat[4:])
+    warpsmith.apply(model)
+    flat.zero_()
+    assert not model(rows()).any()
+
+
 @pytest.mark.gpu
 @pytest.mark.parametrize("wrap", [lambda m: m, lambda m: compiled(m, backend="inductor")])
 def test_a_cuda_graph_replays_the_kernel(released, wrap):

@@ -57,6 +57,14 @@ def test_keywords_and_nested_results_pass_through(stand_in, served):
     assert fast(call["x"], pair=call["pair"])["rest"][1] is call["x"]
 
 
+def test_a_weight_in_foreign_memory_is_aligned_for_the_kernel(stand_in, served):
+    layer, memory = nn.Linear(4, 4, bias=False), np.ones(18, np.float32)
+    start = 1 if (memory.ctypes.data + 4) % 64 else 2
+    layer.weight = nn.Parameter(torch.from_numpy(memory[start : start + 16].reshape(4, 4)))
+    agree(stand_in(layer, [torch.randn(2, 4)]), layer, torch.randn(2, 4))
+    assert [x.data_ptr() % 64 for x in served[0]] == [0, 0]
+
+
 def test_another_scalar_or_branch_is_left_to_the_function(stand_in, served):
     def function(x, scale=2.0):
         return x * scale if len(x) < 100 else x - scale

@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 
+from warpsmith.shipping.swapping.aligning import align
 from warpsmith.shipping.swapping.skipping import is_plain, is_watched, needs_gradients
 from warpsmith.tracing.draft import Draft
 from warpsmith.tracing.invocation import (
@@ -100,6 +101,8 @@ class DropIn:
 
     def _look_around(self) -> None:
         self._surroundings = Surroundings(self._function)
+        if self._shipped:
+            align(self._surroundings.tensors())
         self._shortcuts: dict[Hashable, _Shortcut | None] = {}
 
     def _shortcut(self, invocation: Invocation | Untraceable) -> _Shortcut | None:

@@ -17,7 +17,7 @@ from warpsmith.serving.engine.batch import Inputs, uploaded
 from warpsmith.serving.engine.geometry import Geometry
 from warpsmith.serving.engine.ops import Ops
 from warpsmith.serving.engine.shapes import PAGE, Shape
-from warpsmith.shipping.dispatch import VERIFIED_ALIGNMENT
+from warpsmith.shipping.swapping.aligning import align
 
 # cuDNN would build a plan for each new shape, inside a request.
 _PRECOMPILED = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
@@ -38,9 +38,7 @@ class Network:
         """The model goes on working, on the same memory."""
         self.model, self.geometry, self.device = model, geometry, model.device
         config, body = geometry.config, model.model
-        for weight in model.requires_grad_(False).parameters():
-            if weight.data_ptr() % VERIFIED_ALIGNMENT:  # as in a mapped file
-                weight.data = weight.data.clone()
+        align(model.requires_grad_(False).parameters())
         self._heads = [config.num_attention_heads, *[config.num_key_value_heads] * 2]
         size = (geometry.all_pages, PAGE, config.num_key_value_heads, geometry.head)
         like = body.norm.weight

@@ -1,4 +1,4 @@
-"""Gives modules a forward() of their own. Their classes, parameters and hooks stay as they are."""
+"""Gives modules a forward() of their own. Their classes, parameters and hooks stay the same."""
 
 import copy
 import inspect
@@ -16,6 +16,7 @@ from torch._C._dynamo.eval_frame import get_eval_frame_callback
 from torch._dynamo.comptime import ComptimeContext, comptime
 
 from warpsmith.context.text import summary
+from warpsmith.shipping.swapping.aligning import align
 from warpsmith.shipping.swapping.functions import functions_in, with_stand_ins
 from warpsmith.shipping.swapping.part import Part
 from warpsmith.shipping.swapping.rewriting import Rewriter
@@ -61,6 +62,8 @@ class Forwards:
         tensors = (x for x in chain(module.parameters(), module.buffers()) if _is_a_weight(x))
         weights = list(islice(tensors, most))
         parts = [part for part in self._parts if next(placings(part, weights), None) is not None]
+        if any(part.release.device.type == "cpu" for part in parts):
+            align(weights)
         is_a_layer = forward.__module__.startswith("torch.") and not module._modules
         if is_a_layer and not parts and module is not model:
             return None
