@@ -125,8 +125,11 @@ class Gate:
 
 
 def _told(leads: Leads, other: str) -> str:
-    plain, with_top_p = (each.speedup for each in leads)
-    return f"a step is {plain:.2f}× as fast as {other}, and {with_top_p:.2f}× with top-p"
+    (plain, least), (with_top_p, _) = leads
+    return (
+        f"a step is {plain:.2f}× as fast as {other} (at least {least:.2f}×), "
+        f"and {with_top_p:.2f}× with top-p"
+    )
 
 
 def _centred(logits: torch.Tensor) -> torch.Tensor:
