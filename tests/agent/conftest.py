@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.agent.nights import Nights
 from warpsmith import Workload
 from warpsmith.agent.history import History
 from warpsmith.agent.model import next_request
@@ -93,3 +94,8 @@ def story():
         )
 
     return make
+
+
+@pytest.fixture
+def nights(database, provider, story, monkeypatch):
+    return Nights(database, provider, story, monkeypatch)

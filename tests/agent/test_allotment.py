@@ -15,7 +15,7 @@ from warpsmith.storage.exchange import Move, Reply, Request
 from warpsmith.storage.journal import Journal, add_bench
 from warpsmith.storage.mail import deliver
 from warpsmith.storage.queries import find_bench
-from warpsmith.storage.records import Attempt
+from warpsmith.storage.records import Attempt, Route
 
 
 @pytest.fixture
@@ -97,6 +97,16 @@ def test_tokens_and_seconds_are_those_of_all_parts_together(database, model):
     model({"a": 600, "b": 500}, max_total_tokens=10_000, max_seconds=100)
     left = [(r.plan.max_total_tokens, r.plan.max_seconds) for r in spend(database, seconds=30)[1]]
     assert left == [(10_000, 100), (10_000, 70), (10_000, 70), (7000, 40)]
+
+
+def test_a_part_is_verified_after_an_upgrade_though_the_seconds_are_spent(database, model):
+    history = model({"a": 600, "b": 500, "c": 400}, max_seconds=10)
+    win(database, 3, history, 50)
+    [won] = find_bench(database, 1).runs[2].wins
+    route = Route(workload=history.task.workloads[0], runs="winner", **dict(won))
+    Journal(database, 3).add_release([route.model_copy(update={"versions": {"torch": "1"}})])
+    turns = spend(database, seconds=30)[1]
+    assert [(run.id, run.plan.max_seconds) for run in turns] == [(1, 10), (3, 0)]
 
 
 def test_the_expected_gain_follows_each_parts_share(database, model, warpsmith_here):

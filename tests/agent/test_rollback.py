@@ -2,7 +2,7 @@
 
 import pytest
 
-from warpsmith.agent import trials as trials_module
+from warpsmith.agent import publisher
 from warpsmith.agent.feedback import feedback_text
 from warpsmith.agent.finals import finalists
 from warpsmith.agent.library import library_proposals
@@ -50,7 +50,7 @@ class Played:
                 workload=n,
                 baseline=self.history.baselines[n],
                 time=timed.evaluation.timings[n].time,
-                lower_bound=1.1,
+                lower_bound=99 / timed.evaluation.timings[n].time,
                 evidence="clock",
                 wall=1,
                 baseline_wall=1,
@@ -178,14 +178,14 @@ def test_a_run_that_is_going_does_not_release_it_again(play, database):
 
 def test_a_rollback_while_a_release_is_made_leaves_none_of_its_routes(play, database, monkeypatch):
     play(workloads=2).timed(A, 10, 10).ended()
-    next_routes, rollbacks = trials_module.next_routes, ["softmax"]
+    next_routes, rollbacks = publisher.next_routes, ["softmax"]
 
     def overtaken(*arguments):
         while rollbacks:
             roll_back(database, rollbacks.pop())
         return next_routes(*arguments)
 
-    monkeypatch.setattr(trials_module, "next_routes", overtaken)
+    monkeypatch.setattr(publisher, "next_routes", overtaken)
     assert play().timed(B, 5).ended() == ["b"]
 
 

@@ -8,17 +8,22 @@ from types import SimpleNamespace
 
 import pytest
 
+from tests.test_optimize import QUICK, WASTEFUL, WORKLOADS, fenced
+from warpsmith import Workload
 from warpsmith.agent.campaign import Campaign
 from warpsmith.agent.desk import Desk
 from warpsmith.agent.provider.courier import Courier
 from warpsmith.errors import Disturbed, InfraError, InvalidTask, ProviderFailed
 from warpsmith.evaluators.evaluation import Entry, Task
 from warpsmith.evaluators.lookout import Lookout
+from warpsmith.kernels.candidate import Candidate
 from warpsmith.kernels.catalog import library_kernels, read_target
-from warpsmith.storage.journal import add_run
+from warpsmith.storage.approvals import approve
+from warpsmith.storage.journal import Journal, add_run
 from warpsmith.storage.mail import exchanges_of
 from warpsmith.storage.plan import Plan
 from warpsmith.storage.queries import attempts_of, find_run
+from warpsmith.storage.releases import all_releases
 from warpsmith.workers.workers import open_workers
 
 KEY = "sk-very-secret"
@@ -169,3 +174,30 @@ def test_an_outside_agent_may_submit_a_kernel_of_the_library(
     with closing(Desk("mcp", database, workers, listener, 60)) as desk:
         judgement = desk.submit(read_target(context_file()), f"{wrong.source}# mine\n")
     assert (judgement.name, judgement.verdict) == (wrong.name, "incorrect")
+
+
+def test_a_winner_waits_for_approval_and_is_verified_again_after_an_upgrade(
+    search, provider, workers, database, context_file, monkeypatch
+):
+    def night(**plan):
+        task = Task.of(read_target(context_file(WASTEFUL, workloads=WORKLOADS)), "cpu", 60)
+        run = add_run(database, "optimize", task, workers.device, Plan(needs_approval=True, **plan))
+        return search(find_run(database, run))[0]
+
+    provider.script = [fenced(QUICK)]
+    first = night(model="m", max_requests=1)
+    assert (first.approval, all_releases(database)) == (1, [])
+    approve(database, 1, "someone")
+    [route] = all_releases(database)[0].routes
+    source = f"from torch import what_the_upgrade_removed\n{QUICK}"
+    entry = Entry(candidate=Candidate(name="aged", source=source, origin="model"), config={})
+    elsewhere = {"workload": Workload({"rows": 4, "columns": 64}), "entry": entry}
+    Journal(database, first.id).add_release([route, route.model_copy(update=elsewhere)])
+
+    upgraded = {"versions": workers.device.versions | {"torch": "99"}}
+    monkeypatch.setattr(workers, "device", workers.device.model_copy(update=upgraded))
+    assert night().release == 3
+    _, before, after = all_releases(database)
+    assert "aged has the verdict build_error" in before.routes[1].fault
+    assert [each.runs for each in after.routes] == ["winner", "eager"]
+    assert after.routes[0].verified_under["torch"] == "99"

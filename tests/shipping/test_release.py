@@ -77,12 +77,13 @@ def test_a_changed_reference_drops_the_earlier_winners(winner, current):
     [
         ("infra_error", None, None),
         ("timeout", None, None),
-        ("correct", 1.9, None),
-        ("correct", 2.1, [(1, "compiled"), (2, "compiled")]),
+        ("correct", 9.0, None),
         ("incorrect", None, [(1, "compiled"), (2, "compiled")]),
     ],
 )
-def test_a_winner_leaves_only_when_it_is_wrong_or_slower(winner, current, verdict, time, outcome):
+def test_one_examination_takes_a_winner_out_only_for_a_wrong_result(
+    winner, current, verdict, time, outcome
+):
     timings = [Timing(time=time, mean=time, device=time, wall=time)] * 2 if time else []
     evaluation = Evaluation(stage="examine", verdict=verdict, reason="", timings=timings)
     attempt = Attempt(candidate=winner().entry.candidate, evaluation=evaluation)
@@ -91,22 +92,23 @@ def test_a_winner_leaves_only_when_it_is_wrong_or_slower(winner, current, verdic
 
 
 @pytest.mark.parametrize(
-    ("time", "verdicts", "is_replaced"),
-    [
-        (1.5, [], False),
-        (1.5, ["infra_error"], False),
-        (1.5, ["correct"], True),
-        (1.5, ["build_error"], True),
-        (0.5, [], True),
-    ],
+    ("time", "bound", "is_replaced"),
+    [(1.5, 1.3, False), (0.95, 2.1, False), (0.5, 1.5, False), (0.5, 0, False), (0.5, 3.8, True)],
 )
-def test_a_slower_winner_replaces_only_a_kernel_that_its_run_has_judged(
-    winner, current, time, verdicts, is_replaced
+def test_a_kernel_that_the_run_has_not_measured_is_held_to_its_stored_lead(
+    winner, current, time, bound, is_replaced
 ):
-    evaluations = [Evaluation(stage="examine", verdict=each, reason="") for each in verdicts]
-    attempts = [Attempt(candidate=winner().entry.candidate, evaluation=e) for e in evaluations]
-    routes = next_routes(run({0: winner("other = 1", time=time)}), attempts, {}, current)
-    assert bool(routes) == is_replaced
+    other = winner("other = 1", time=time)
+    other = other.model_copy(update={"lead": other.lead.model_copy(update={"lower_bound": bound})})
+    assert bool(next_routes(run({0: other}), [], {}, current)) == is_replaced
+
+
+def test_the_users_kernel_stays_in_its_configuration_and_yields_to_another_file(winner, release):
+    current = release(CONTEXT, next_routes(run({}, [1]), [], {0: winner(config={"n": 1})}, None))
+    for own in ({}, {0: winner(config={"n": 2}, time=0.95)}):
+        assert next_routes(run({}, [1]), [], own, current) is None
+    [route] = next_routes(run({}, [1]), [], {0: winner("edited = 1", time=1.2)}, current)
+    assert route.entry.candidate.source == "edited = 1"
 
 
 def test_a_changed_reference_supersedes_its_release_even_without_a_winner(current):

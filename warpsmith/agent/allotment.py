@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from warpsmith.agent.budget import expected_usage
+from warpsmith.agent.footing import Footing
 from warpsmith.agent.gain import possible_gain
 from warpsmith.agent.history import History
 from warpsmith.storage.database import Database
@@ -25,7 +26,7 @@ class Allotment:
     def turns(self) -> Iterator[Run]:
         """Each with the plan for its turn. It must be carried on before the next is taken."""
         for run in self._bench.runs:  # the library's kernels, and the replies that have come
-            if run.status not in ("finished", "invalid") and self._has_time:
+            if run.status not in ("finished", "invalid") and (self._has_time or self._is_due(run)):
                 yield self._granted(run, 0)
                 self._read()
         plan, reserved, closed = self._bench.plan, Counter[int](), set[int]()
@@ -57,6 +58,12 @@ class Allotment:
     def _has_time(self) -> bool:
         most = self._bench.plan.max_seconds
         return most is None or sum(run.seconds for run in self._bench.runs) < most
+
+    def _is_due(self, run: Run) -> bool:
+        """Its release must be verified again after an upgrade, whatever is left of the budget."""
+        footing = Footing.of(self._histories[run.id], self._database)
+        kernels = (route for route in footing.released + footing.waiting if route.entry)
+        return any(r.fault or r.verified_under != run.device.versions for r in kernels)
 
     def _asked(self, run: Run) -> int:
         return len(self._histories[run.id].asked)

@@ -1,4 +1,4 @@
-"""The winners that were rolled back, which no search may release again."""
+"""The winners that were rolled back or declined, which no search may offer again."""
 
 import shlex
 from collections.abc import Iterator, Sequence
@@ -10,6 +10,7 @@ from warpsmith.agent.syntax import essence
 from warpsmith.context.axes import Sizes
 from warpsmith.context.source import ContextSource
 from warpsmith.evaluators.evaluation import Entry
+from warpsmith.storage.approvals import Approval
 from warpsmith.storage.records import Release
 
 _kernel_in = lru_cache(maxsize=1024)(kernel_in)  # each ranking asks about every attempt
@@ -40,6 +41,21 @@ class Bar:
             f"Skipped {what}, which was rolled back with release {number}. "
             f"`{shlex.join(words)}` restores that."
         )
+
+
+@dataclass(frozen=True)
+class Refusal:
+    """Of that very file: what a model writes around a kernel of the library must not bar that."""
+
+    approval: Approval
+
+    def covers(self, entry: Entry, workloads: Sequence[Sizes]) -> bool:
+        declined = (essence(each.source) for each in self.approval.candidates)
+        return entry.candidate.origin != "user" and essence(entry.candidate.source) in declined
+
+    def explanation(self, name: str) -> str:
+        approval = self.approval
+        return f"Skipped {name}, which {approval.decided_by} declined in approval {approval.id}."
 
 
 def bars_on(target: ContextSource, releases: Sequence[Release]) -> list[Bar]:

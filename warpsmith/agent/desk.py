@@ -66,14 +66,17 @@ class Desk:
         trials = self._trials(context)
         history = trials.history
         history.forget_infra_errors()
+        trials.rechecks.obstacle = ""
         trials.follow_rollbacks()
         # The released winners stand first, or a slower kernel could replace them.
         trials.judge(library_proposals(history, self._database))
+        trials.examine_incumbents()
         known = (each for each in history.candidates if essence(each.source) == essence(source))
         name = f"submission_{next(self._numbers)}"
         candidate = next(known, Candidate(name=name, source=source, origin="model"))
         trials.judge([Entry(candidate=candidate)])
         trials.confirm_leaders()
+        trials.verify_again()
         trials.release()
         if candidate in leaders(history):
             trials.count(candidate)

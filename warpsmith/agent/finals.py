@@ -1,16 +1,57 @@
 """Which entry is measured against the baseline next, and what its lead is worth."""
 
-from collections.abc import Iterator
+import copy
+from collections.abc import Iterator, Mapping, Sequence
 
 from warpsmith.agent.history import History
-from warpsmith.evaluators.evaluation import WINNING_MARGIN, Entry, Evaluation, Lead, Verdict
+from warpsmith.evaluators.evaluation import (
+    WINNING_MARGIN,
+    Entry,
+    Evaluation,
+    Lead,
+    Verdict,
+    overall_speedup,
+)
+from warpsmith.shipping.evidence import lead_at
+from warpsmith.shipping.margins import loses, outpaces
 from warpsmith.storage.records import Attempt, Winner
+from warpsmith.storage.routes import is_same
 
 MAX_FINALS = 2  # of one candidate on one workload; more would only give luck more chances
 DRIFT = 1.2  # two cards of one kind differ by much less
 
 
 def finalists(history: History) -> dict[int, Entry]:
+    """The incumbents go first, and then what needs no approval, which may be released at once."""
+    positions = range(len(history.task.workloads))
+    if unmeasured := {n: entry for n in positions if (entry := _unmeasured_incumbent(history, n))}:
+        first = next(iter(unmeasured.values()))
+        return dict.fromkeys(positions, first) if history.is_invariant else unmeasured
+    return _challengers(without_new_code(history)) or _challengers(history)
+
+
+def without_new_code(history: History) -> History:
+    """As if that had never run."""
+    if not history.new_code:
+        return history
+    view = copy.copy(history)
+    view.allows_new_code = False
+    view.wins = wins_under_the_bars(view)
+    return view
+
+
+def _unmeasured_incumbent(history: History, workload: int) -> Entry | None:
+    for released in filter(None, (route.entry for route in history.incumbents(workload))):
+        if attempts := history.of(released.candidate):
+            entry = Entry(candidate=attempts[0].candidate, config=released.config or {})
+            finals = [final.entry for final in history.confirmations(entry.candidate, workload)]
+            is_timed = history.examination(entry.candidate).timings and history.stands(entry)
+            if is_timed and entry not in finals and entry.candidate.origin != "user":
+                return entry
+    return None
+
+
+def _challengers(history: History) -> dict[int, Entry]:
     positions = range(len(history.task.workloads))
     if history.is_invariant:
         entry = _best_overall(history)
@@ -37,21 +78,56 @@ def finalist(history: History, workload: int) -> Entry | None:
     return None
 
 
-def takes_over(history: History, lead: Lead, holder: Winner | None) -> bool:
-    is_best = lead.wins and (holder is None or lead.speedup > holder.lead.speedup)
-    return is_best or history.is_invariant
+def wins_in(history: History, attempt: Attempt, holders: Mapping[int, Winner]) -> list[Lead]:
+    """Those of its leads that take a workload over. Under invariance, all of them or none."""
+    leads = [
+        each for each in attempt.evaluation.leads if history.may_win(attempt.entry, each.workload)
+    ]
+    groups = [leads] if leads and history.is_invariant else [[each] for each in leads if each.wins]
+    return [
+        lead
+        for group in groups
+        if _takes_over(history, attempt.entry, group, holders)
+        for lead in group
+    ]
+
+
+def _takes_over(
+    history: History, entry: Entry, leads: Sequence[Lead], holders: Mapping[int, Winner]
+) -> bool:
+    """To be the best is enough, except against what is released, or will be without approval."""
+    workloads = [history.task.workloads[lead.workload] for lead in leads]
+    incumbents = [route for lead in leads for route in history.incumbents(lead.workload)]
+    rivals = [
+        [lead_at(route, history.attempts, lead.workload) for lead in leads]
+        for route in incumbents
+        if route.entry and history.of(route.entry.candidate) and history.stands(route.entry)
+    ]
+    if held := [holders[lead.workload] for lead in leads if lead.workload in holders]:
+        ratios = [ours.speedup / w.lead.speedup for ours, w in zip(leads, held, strict=True)]
+        if overall_speedup(ratios, workloads) <= 1:
+            return False
+        is_new = [each.candidate.source in history.new_code for each in (entry, held[0].entry)]
+        if is_new == [True, False]:
+            rivals.append([winner.lead for winner in held])
+    if any(is_same(route.entry, entry) for route in incumbents):
+        return True
+    measured = (list(filter(None, rival)) for rival in rivals if all(rival))
+    return all(
+        outpaces(leads, rival, workloads, history.device)
+        for rival in measured
+        if history.is_invariant or not loses(rival[0])
+    )
 
 
 def wins_under_the_bars(history: History) -> list[Winner]:
-    """As if what was rolled back had never run, so a lead that lost to it counts again."""
+    """As if what may not win had never run, so a lead that lost to it counts again."""
     wins: list[Winner] = []
     holders: dict[int, Winner] = {}
     for attempt in history.attempts:
-        entry = attempt.entry
-        for lead in attempt.evaluation.leads if entry.candidate.origin != "user" else ():
-            may_win = history.stands(entry) and not history.bar_on(entry, lead.workload)
-            if may_win and takes_over(history, lead, holders.get(lead.workload)):
-                holders[lead.workload] = Winner(entry=entry, lead=lead)
+        if attempt.evaluation.leads and attempt.candidate.origin != "user":
+            for lead in wins_in(history, attempt, holders) if history.stands(attempt.entry) else ():
+                holders[lead.workload] = Winner(entry=attempt.entry, lead=lead)
                 wins.append(holders[lead.workload])
     return wins
 
@@ -61,7 +137,8 @@ def _best_overall(history: History) -> Entry | None:
     holder, positions = history.winners.get(0), range(len(history.task.workloads))
 
     def score(attempt: Attempt) -> float:
-        speedup = history.speedup_of([history.time_of(attempt, n) for n in positions])
+        speedups = [history.speedup_at(attempt, n) for n in positions]
+        speedup = overall_speedup(speedups, history.task.workloads)
         return speedup * (WINNING_MARGIN if holder and holder.entry == attempt.entry else 1)
 
     for attempt in sorted(history.contenders(0), key=score, reverse=True):

@@ -20,10 +20,11 @@ from warpsmith.storage.exchange import Exchange, Usage
 from warpsmith.storage.mail import exchanges_of
 from warpsmith.storage.plan import Plan
 from warpsmith.storage.queries import attempts_of, find_run, survey_of
-from warpsmith.storage.records import Attempt, Winner
+from warpsmith.storage.records import Attempt, Route, Winner
+from warpsmith.storage.routes import is_same, serving
 
 if TYPE_CHECKING:  # it loads torch, which the listings do not wait for
-    from warpsmith.agent.bars import Bar
+    from warpsmith.agent.bars import Bar, Refusal
 
 Proposal = Entry | Attempt
 """Something to judge, or a reply that has its verdict already because it holds no code."""
@@ -43,6 +44,15 @@ class History:
     repeats: dict[Candidate, str] = field(default_factory=dict)
     """The candidates that were dropped, and the names of those that they repeat."""
     bars: "list[Bar]" = field(default_factory=list)
+    refusals: "list[Refusal]" = field(default_factory=list)
+    released: list[Route] = field(default_factory=list)
+    waiting: list[Route] = field(default_factory=list)
+    """For approval. These and the released ones are what a new winner has to outpace."""
+    overruled: list[Route] = field(default_factory=list)
+    """Those that this run has taken out, perhaps after it had let them win."""
+    new_code: set[str] = field(default_factory=set)
+    """The sources that cannot be released without approval."""
+    allows_new_code: bool = True
     attempts: list[Attempt] = field(default_factory=list, init=False)
     _by_source: dict[str, list[Attempt]] = field(default_factory=dict, init=False)
 
@@ -145,15 +155,32 @@ class History:
 
     def contenders(self, workload: int) -> list[Attempt]:
         """The ranking of those that may win."""
-        ranking = [a for a in self.ranking(workload) if not self.bar_on(a.entry, workload)]
+        ranking = [a for a in self.ranking(workload) if self.may_win(a.entry, workload)]
         return [a for a in ranking if not self.is_in_bench or self.has_kernel(a.candidate)]
 
-    def bar_on(self, entry: Entry, workload: int | None = None) -> "Bar | None":
-        """The rollback that keeps it from winning on that workload, or on any of them."""
+    def may_win(self, entry: Entry, workload: int) -> bool:
+        is_allowed = self.allows_new_code or entry.candidate.source not in self.new_code
+        sizes = self.task.workloads[workload].sizes
+        is_out = any(
+            is_same(route.entry, entry) and (self.is_invariant or route.workload.sizes == sizes)
+            for route in self.overruled
+        )
+        return is_allowed and not is_out and not self.bar_on(entry, workload)
+
+    def bar_on(self, entry: Entry, workload: int | None = None) -> "Bar | Refusal | None":
+        """What keeps it from winning on that workload, or on any of them."""
         workloads = [each.sizes for each in self.task.workloads]
         if workload is not None and not self.is_invariant:  # where one kernel serves them all
             workloads = [workloads[workload]]
-        return next((bar for bar in self.bars if bar.covers(entry, workloads)), None)
+        bars: list[Bar | Refusal] = [*self.bars, *self.refusals]
+        return next((bar for bar in bars if bar.covers(entry, workloads)), None)
+
+    def incumbents(self, workload: int) -> list[Route]:
+        """The released kernel that serves it, and the one that waits to. A bench has none."""
+        sizes = self.task.workloads[workload].sizes
+        lines = [] if self.is_in_bench else [self.released, self.waiting]
+        routes = (serving(line, sizes) for line in lines)
+        return [r for r in routes if r and r.entry and self.may_win(r.entry, workload)]
 
     def stands(self, entry: Entry) -> bool:
         return not self.failure_of(entry.candidate) and not self._fault_in(entry)
@@ -206,8 +233,16 @@ class History:
         return [self.time_of(ranking[0], n) for n, ranking in enumerate(rankings) if ranking]
 
     def speedup(self, candidate: Candidate) -> float | None:
-        times = self.times(candidate)
-        return self.speedup_of(times) if times else None
+        rankings = [self.ranking(n, candidate) for n in range(len(self.task.workloads))]
+        speedups = [self.speedup_at(each[0], n) for n, each in enumerate(rankings) if each]
+        return overall_speedup(speedups, self.task.workloads) if speedups else None
+
+    def speedup_at(self, attempt: Attempt, workload: int) -> float:
+        """A lead has a baseline from its own device, which the survey's may not be."""
+        lead = self.lead_of(attempt, workload)
+        if lead and attempt.candidate.origin != "user":  # which is part of the baseline
+            return lead.speedup
+        return self.baselines[workload].best / self.time_of(attempt, workload)
 
     def speedup_of(self, times: list[float]) -> float:
         speedups = [each.best / time for each, time in zip(self.baselines, times, strict=True)]

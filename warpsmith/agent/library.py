@@ -9,7 +9,7 @@ from warpsmith.agent.matching.adapter import HEADING, Adapter, kernel_in
 from warpsmith.agent.matching.matcher import Matcher
 from warpsmith.context.source import ContextSource
 from warpsmith.evaluators.evaluation import Entry
-from warpsmith.kernels.candidate import Candidate
+from warpsmith.kernels.candidate import Candidate, Origin
 from warpsmith.kernels.catalog import library_kernels, op_names, read_target
 from warpsmith.storage.database import Database
 from warpsmith.storage.queries import current_releases
@@ -29,9 +29,10 @@ def library_proposals(
     matcher = Matcher(target)
     library = _from_library(history, matcher, note)
     # Earlier winners stand again, or a keyless run could replace what a model once found.
-    earlier = [_again(route.entry.candidate) for r in ours for route in r.routes if route.entry]
+    earlier = [again(route.entry.candidate) for r in ours for route in r.routes if route.entry]
     may_win = partial(_may_win, history, note)
-    candidates = list(filter(may_win, [*library, *earlier]))
+    waiting = [again(route.entry.candidate, "model") for route in history.waiting if route.entry]
+    candidates = list(filter(may_win, [*library, *earlier, *waiting]))
     if not _is_built_in(target):  # whose figures must not depend on what else was optimized
         # Where the reference has changed, a winner may need an adapter or another epsilon.
         is_unchanged = any(r.context.fingerprint == target.fingerprint for r in ours)
@@ -97,7 +98,8 @@ def _from_releases(
         if source := adapter.around(winner.source):
             known.add(kernel)
             name = f"earlier_{winner.digest[:6]}"
-            yield Candidate(name=name, source=source, origin="release"), adapter
+            parent = None if source == winner.source else winner.digest
+            yield Candidate(name=name, source=source, origin="release", parent=parent), adapter
 
 
 def _stands_alone(origin: ContextSource, winner: Candidate, target: ContextSource) -> bool:
@@ -116,7 +118,7 @@ def _is_built_in(context: ContextSource) -> bool:
     return any(context.text == op.text and context.name.startswith(op.name) for op in _ops())
 
 
-def _again(winner: Candidate) -> Candidate:
+def again(winner: Candidate, origin: Origin = "release") -> Candidate:
     # This run numbers its own replies from 1 again.
     name = f"earlier_{winner.digest[:6]}" if winner.origin == "model" else winner.name
-    return Candidate(name=name, source=winner.source, origin="release")
+    return Candidate(name=name, source=winner.source, origin=origin)

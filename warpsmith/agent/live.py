@@ -27,6 +27,7 @@ from warpsmith.shipping.export import render_export
 from warpsmith.storage.database import Database
 from warpsmith.storage.queries import current_release
 from warpsmith.storage.records import Release
+from warpsmith.storage.routes import routes_in
 from warpsmith.tracing.draft import Draft
 from warpsmith.tracing.examples import calls_in
 from warpsmith.tracing.function import drafts_of
@@ -106,9 +107,11 @@ def _searched(
 
     if device.type not in ("cpu", "cuda"):
         raise BadInput(f"The examples are on {device}. Move them to a CPU or an NVIDIA GPU.")
-    release = current()
-    is_fresh = release and release.device.versions["torch"] == torch.__version__
-    known = [route.workload.sizes for route in release.routes] if release and is_fresh else []
+    known = [
+        route.workload.sizes
+        for route in routes_in(current())
+        if (route.verified_under or {}).get("torch") == torch.__version__
+    ]
     if any(w.sizes not in known for w in workloads) or any("--model=" in each for each in options):
         _run_command(context, device, options)
     return current()

@@ -40,9 +40,13 @@ class Search:
     def advance(self) -> str:
         """Does all that needs no further reply. Says why the run is over, if it is."""
         reason = self._step()
-        if reason and self.history.infra_errors:  # the last chance for what may be the winner
+        rechecks = self.trials.rechecks
+        if reason and (self.history.infra_errors or rechecks.obstacle):  # the last chance
             self.history.forget_infra_errors()
+            rechecks.obstacle = ""
             reason = self._step()
+        if reason and rechecks.obstacle:
+            raise InfraError(f"{rechecks.obstacle} `warpsmith resume` tries again.")
         if reason and (lost := self.history.infra_errors):
             raise InfraError(
                 f"{lost[-1].candidate.name} could not be judged. {lost[-1].evaluation.reason} "
@@ -63,11 +67,13 @@ class Search:
             self.trials.follow_rollbacks()
             self._library = library_proposals(history, self._database, self._progress.note)
         self.trials.judge(self._library)
+        self.trials.examine_incumbents()
         history.exchanges = exchanges_of(self._database, self.journal.run)
         self.trials.judge(proposals_in(history))
         if not history.plan.batch:
             self._ask()  # so that the model thinks while the leaders are measured
         self.trials.confirm_leaders()
+        self.trials.verify_again()
         if reason := self._ended_at_once():
             return reason
         reason = self._ask()

@@ -3,30 +3,25 @@
 import time
 from collections.abc import Sequence
 from functools import partial
-from itertools import takewhile
 
-from warpsmith.agent.bars import bars_on
 from warpsmith.agent.clock import Clock
-from warpsmith.agent.finals import (
-    against_the_survey,
-    doubts,
-    finalists,
-    takes_over,
-    wins_under_the_bars,
-)
+from warpsmith.agent.finals import against_the_survey, doubts, finalists, wins_in
+from warpsmith.agent.findings import Findings
 from warpsmith.agent.history import History, Proposal
+from warpsmith.agent.library import again
 from warpsmith.agent.progress import Progress
+from warpsmith.agent.publisher import Publisher
+from warpsmith.agent.rechecks import Rechecks
 from warpsmith.agent.syntax import essence
 from warpsmith.agent.tuner import second_chances, untried_configurations
 from warpsmith.errors import InfraError, InvalidTask
-from warpsmith.evaluators.evaluation import Entry, Evaluation, Lead, Verdict
+from warpsmith.evaluators.evaluation import Entry, Evaluation, Lead, Task, Verdict
 from warpsmith.evaluators.evaluator import Evaluator
-from warpsmith.kernels.candidate import Candidate
-from warpsmith.shipping.release import next_routes
+from warpsmith.kernels.candidate import Candidate, Origin
+from warpsmith.shipping.evidence import WRONG
 from warpsmith.storage.journal import Journal
 from warpsmith.storage.queries import earlier_artifacts, find_run
-from warpsmith.storage.records import Attempt, Release, Winner
-from warpsmith.storage.releases import all_releases
+from warpsmith.storage.records import Attempt, Winner
 from warpsmith.workers.pipeline import Orders, Stage, judge_all, retried
 from warpsmith.workers.workers import Workers, ask
 
@@ -50,7 +45,9 @@ class Trials:
         self._clock = clock or Clock()
         self._to_examine = to_examine or Orders(workers, "examine", self._task)
         self._to_tune = Orders(workers, "tune", self._task)
-        self._skipped: set[str] = set()
+        self._publisher = Publisher(self.history, journal, progress.note)
+        findings = Findings(journal.run, workers.device.versions, self.history.is_invariant)
+        self.rechecks = Rechecks(self.history, journal, findings, self._recheck, progress.note)
 
     def measure_baseline(self) -> None:
         """PyTorch, and then the user's own kernel."""
@@ -106,6 +103,19 @@ class Trials:
             self._run("examine", entries)
         self._run("tune", self._order_configurations())
 
+    def examine_incumbents(self) -> None:
+        """Whatever is left of the budget, since nothing may replace them unmeasured."""
+        history = self.history
+        for route in (r for n in history.by_weight for r in history.incumbents(n)):
+            if route.entry and not history.of(route.entry.candidate):
+                origin: Origin = "release" if route.waits_after is None else "model"
+                entry = Entry(
+                    candidate=again(route.entry.candidate, origin), config=route.entry.config
+                )
+                self._begin(f"Examining {entry.candidate.name}")
+                for _, evaluation in judge_all(self._workers, "examine", self._task, [entry]):
+                    self._record(entry.candidate, evaluation)
+
     def confirm_leaders(self) -> None:
         history = self.history
         self.follow_rollbacks()
@@ -115,12 +125,8 @@ class Trials:
             entry, workloads = _by_entry(waiting)[0]
             own = {position: own.entry for position, own in history.own.items()}
             evaluation = self._confirm(entry, workloads, own, find_ranges=True)
-            wins = [
-                lead
-                for lead in evaluation.leads
-                if takes_over(history, lead, history.winners.get(lead.workload))
-            ]
-            self._record(entry.candidate, evaluation, wins)
+            attempt = Attempt(candidate=entry.candidate, evaluation=evaluation)
+            self._record(entry.candidate, evaluation, wins_in(history, attempt, history.winners))
             for doubt in doubts(history, evaluation):
                 self._progress.note(doubt)
 
@@ -136,34 +142,25 @@ class Trials:
             request = partial(Evaluator.profile, task=self._task, entry=ranking[0].entry)
             self._record(candidate, ask(self._workers, request))
 
-    def release(self) -> None:
-        """Does nothing if the current release already holds the same."""
-        history = self.history
-        while True:  # again if a rollback or another run's release came in between
-            releases = self.follow_rollbacks()
-            own = {
-                position: own
-                for position, own in history.own.items()
-                if own.lead.wins and history.examination(own.entry.candidate).is_exportable
-                if not history.bar_on(own.entry, position)
-            }
-            run = find_run(self.journal.database, self.journal.run)
-            current = next((each for each in reversed(releases) if not each.withdrawn), None)
-            routes = next_routes(run, history.attempts, own, current)
-            if not routes or self.journal.add_release(routes, releases):
-                return
+    def verify_again(self) -> None:
+        """Whatever is left of the budget. What fails or loses leaves the release at once."""
+        footing = self._publisher.catch_up()
+        if not self.history.is_in_bench and (routes := footing.released + self.history.waiting):
+            runs = (each.run for each in (footing.current, footing.approval) if each)
+            # A hurried run must not take out what was judged with more patience.
+            tasks = [self._task, *(find_run(self.journal.database, run).task for run in runs)]
+            if self.rechecks.settle(routes, max(task.timeout for task in tasks)):
+                self.release()
 
-    def follow_rollbacks(self) -> list[Release]:
-        """One may come at any time. Gives the releases that the bars now rest on."""
-        history, context = self.history, self._task.context
-        releases = all_releases(self.journal.database, context.name, history.device.kind)
-        had_bars, history.bars = bool(history.bars), bars_on(context, releases)
-        if had_bars or any(release.withdrawn for release in releases):
-            if (wins := wins_under_the_bars(history)) != history.wins:
-                self.journal.set_wins(wins)
-                history.wins = wins
-            self._tell_what_is_skipped()
-        return releases
+    def release(self) -> None:
+        """Does nothing if the current release is as good. New code may wait for approval."""
+        self.follow_rollbacks()
+        self.rechecks.mark_what_is_wrong(self.history.released + self.history.waiting)
+        self._publisher.publish()
+
+    def follow_rollbacks(self) -> None:
+        """One may come at any time, as may a person's decision."""
+        self._publisher.catch_up()
 
     def unjudged(self, proposals: Sequence[Proposal]) -> list[Proposal]:
         """Without those that repeat another."""
@@ -179,18 +176,6 @@ class Trials:
                     self._progress.note(f"{candidate.name} repeats {known[key].name}.")
                 self.history.repeats[candidate] = known[key].name
         return new
-
-    def _tell_what_is_skipped(self) -> None:
-        """Those that would have been finalists, and the user's own kernel."""
-        history = self.history
-        for position in range(len(self._task.workloads)):
-            entries = [attempt.entry for attempt in history.ranking(position)]
-            ahead = list(takewhile(partial(history.bar_on, workload=position), entries))
-            for entry in ahead + [own.entry for n, own in history.own.items() if n == position]:
-                bar = history.bar_on(entry, position)
-                if bar and (text := bar.explanation(entry.candidate.name)) not in self._skipped:
-                    self._skipped.add(text)
-                    self._progress.note(text)
 
     def _run(self, stage: Stage, entries: list[Entry]) -> None:
         if not entries or self._clock.is_spent:
@@ -227,6 +212,35 @@ class Trials:
             artifacts=self.history.survey.artifacts if self.history.survey else "",
         )
         return against_the_survey(self.history, ask(self._workers, partial(retried, request)))
+
+    def _recheck(self, task: Task, entry: Entry, workloads: list[int]) -> Evaluation:
+        """Its workloads need not be the run's, so the history takes only a wrong result."""
+        history, candidate = self.history, entry.candidate
+        self._begin(f"Verifying {candidate.name} again")
+        owns = [(self._task.workloads[n].sizes, own.entry) for n, own in history.own.items()]
+        own = {
+            n: theirs
+            for n in workloads
+            for sizes, theirs in owns
+            if sizes == task.workloads[n].sizes and theirs.candidate.source != candidate.source
+        }
+        request = partial(
+            Evaluator.confirm,
+            task=task,
+            entry=entry,
+            workloads=workloads,
+            own=own,
+            find_ranges=True,
+            artifacts=history.survey.artifacts if history.survey else "",
+        )
+        evaluation = ask(self._workers, partial(retried, request))
+        if evaluation.verdict not in WRONG:
+            self.journal.add_device_seconds(evaluation.seconds)
+        elif known := history.of(candidate):
+            self._record(known[0].candidate, evaluation)
+        else:
+            self._record(again(candidate), evaluation.model_copy(update={"stage": "examine"}))
+        return evaluation
 
     def _begin(self, activity: str) -> None:
         self._clock.check_deadline()

@@ -1,9 +1,22 @@
 """Decides what a run's release holds."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal
 
-from warpsmith.evaluators.evaluation import Baseline, Verdict
+from warpsmith.evaluators.evaluation import Lead
+from warpsmith.shipping.evidence import lead_at, proof_against
+from warpsmith.shipping.margins import BASELINE_MARGIN, outpaces, surely_loses
 from warpsmith.storage.records import Attempt, Release, Route, Run, Winner
+from warpsmith.storage.routes import (
+    are_same,
+    bounded,
+    is_same,
+    is_same_route,
+    joined,
+    routes_in,
+    serving,
+)
 
 
 def next_routes(
@@ -12,110 +25,154 @@ def next_routes(
     """The routes of a new release, or None if the current one stands.
 
     `own` has the workloads on which the user's own kernel beats PyTorch. An earlier route stays
-    until something faster replaces it, or its kernel is shown to be wrong or slower than the
-    baseline.
+    until something outpaces it, or this run has found a fault in it.
     """
+    is_of_this_context = current and current.context.fingerprint == run.task.context.fingerprint
+    before = routes_in(current) if is_of_this_context else []
+    routes = routes_after(run, attempts, own, before)
+    if not routes or (current is None and not any(route.entry for route in routes)):
+        return None
+    return routes
+
+
+def routes_after(
+    run: Run, attempts: Sequence[Attempt], own: Mapping[int, Winner], before: Sequence[Route]
+) -> list[Route] | None:
+    """None if they would be no better than those before."""
     if not run.baselines:
         return None
-    same_context = current and current.context.fingerprint == run.task.context.fingerprint
-    before = list(current.routes) if current and same_context else []
-    kept = [route for route in before if not _is_wrong(route, attempts)]
-    if batch := run.task.context.batch_invariant:
-        withdrawn = [Route(workload=route.workload, runs="eager") for route in before]
-        routes = _of_one_kernel(run, [route for route in kept if route.entry], batch) or withdrawn
-        return None if _behaviour(routes) == _behaviour(before) else routes
-    routes = []
-    for position, workload in enumerate(run.task.workloads):
-        baseline = run.baselines[position]
-        earlier = [route for route in kept if route.workload.sizes == workload.sizes]
-        kept = [route for route in kept if route not in earlier]
-        found = [
-            Route(workload=workload, runs=runs, entry=winner.entry, lead=winner.lead)
-            for runs, winner in (("winner", run.winners.get(position)), ("own", own.get(position)))
-            if winner
-        ]
-        if any(_was_passed_over(route, attempts, found) for route in earlier):
-            found = []
-        found = found or [r for r in earlier if not _is_slower(r, attempts, position, baseline)]
-        compiles = baseline.compiled is not None and baseline.compiled < baseline.eager
-        plain = Route(
-            workload=workload, runs="compiled" if compiles else "eager", baseline=baseline
-        )
-        routes += found or [plain]
-    routes += kept
-    if current is None and not any(route.entry for route in routes):
+    kept = [_mended(route, before, run, attempts) for route in before]
+    is_mended = kept != list(before)
+    served = [route.workload.sizes for route in kept if route.entry]
+    kept = [route for route in kept if route.entry or route.workload.sizes not in served]
+    choice, batch = _Choice(run, attempts, kept), run.task.context.batch_invariant
+    if batch:
+        new = choice.one_kernel()
+        routes = joined(new, [route for route in kept if route.entry], batch) or kept
+    else:
+        positions = range(len(run.task.workloads))
+        new = [route for n in positions for route in choice.at(n, own.get(n))]
+        places = [route.workload.sizes for route in new]
+        routes = new + [route for route in kept if route.workload.sizes not in places]
+    # A person who names a workload looks for it in the release. Traffic only drifts.
+    is_drift = run.job is not None and before and all(map(choice.changes_nothing, new))
+    if not is_mended and (is_drift or are_same(routes, before)):
         return None
-    return None if _behaviour(routes) == _behaviour(before) else routes
+    return bounded(routes, [workload.sizes for workload in run.task.workloads])
 
 
-def _of_one_kernel(run: Run, earlier: Sequence[Route], batch: str) -> list[Route]:
-    """An earlier route goes if a row could meet another kernel in another batch."""
-    routes = [
-        Route(workload=run.task.workloads[position], runs="winner", entry=w.entry, lead=w.lead)
-        for position, w in sorted(run.winners.items())
-    ]
+def _mended(route: Route, routes: Sequence[Route], run: Run, attempts: Sequence[Attempt]) -> Route:
+    """What another run found against it, a person has overruled by a rollback."""
+    recheck = route.recheck if route.recheck and route.recheck.run == run.id else None
+    if proof_against(route, routes, run.task, attempts) or (recheck and recheck.outcome == "fails"):
+        return Route(workload=route.workload, runs="eager")  # or a neighbour's range would serve
+    if recheck and recheck.outcome == "narrows":
+        narrower = {"lead": recheck.lead, "versions": recheck.versions, "recheck": None}
+        return route.model_copy(update=narrower)
+    return route
 
-    def clashes(old: Route, new: Route) -> bool:
-        assert old.lead and new.lead
-        pairs = [(ends, new.lead.ranges[a]) for a, ends in old.lead.ranges.items() if a != batch]
-        meet = all(
-            low <= other_high and other_low <= high
-            for (low, high), (other_low, other_high) in pairs
+
+@dataclass(frozen=True)
+class _Choice:
+    """Between a run's winners and the routes that are kept."""
+
+    run: Run
+    attempts: Sequence[Attempt]
+    kept: Sequence[Route]
+
+    def at(self, position: int, own: Winner | None) -> list[Route]:
+        """The routes of one workload. There is none if a neighbour goes on serving it."""
+        workload = self.run.task.workloads[position]
+        here = [
+            route.model_copy(update={"workload": workload})  # its weight may have changed
+            for route in self.kept
+            if route.workload.sizes == workload.sizes
+        ]
+        kernels = [route for route in here if route.entry]
+        owns = [route for route in here if route.runs == "own"]
+        winner = self.run.winners.get(position)
+        if own and not any(self._is_as_good(route, own, position) for route in owns):
+            won = [self._route(position, "winner", winner)] if winner else []
+            return [*won, self._route(position, "own", own)]
+        rival = kernels[0] if kernels else serving(self.kept, workload.sizes)
+        if winner and self._replaces(winner, rival, position):
+            return [self._route(position, "winner", winner), *owns]
+        if kernels:
+            return kernels
+        if rival and rival.entry:
+            lead = self._lead_of(rival, position)
+            if not (lead and surely_loses(lead, self.run.device)):
+                return []
+        return [self._plain(position, next(iter(here), None))]
+
+    def one_kernel(self) -> list[Route]:
+        """Under batch invariance, the run's winners replace all of what serves or none of it."""
+        winners, workloads = sorted(self.run.winners.items()), self.run.task.workloads
+        new = [self._route(position, "winner", winner) for position, winner in winners]
+        rivals = [serving(self.kept, route.workload.sizes) for route in new]
+        leads = [r and self._lead_of(r, n) for r, (n, _) in zip(rivals, winners, strict=True)]
+        if new and all(leads) and not all(map(self.changes_nothing, new)):
+            ours, weighed = [w.lead for _, w in winners], [workloads[n] for n, _ in winners]
+            if not outpaces(ours, list(filter(None, leads)), weighed, self.run.device):
+                return []
+        return new
+
+    def changes_nothing(self, route: Route) -> bool:
+        """That is worth a release: the same kernel serves its workload already, or none does."""
+        if any(is_same_route(route, each) for each in self.kept):
+            return True
+        server = serving(self.kept, route.workload.sizes)
+        if server and server.workload.sizes == route.workload.sizes:
+            return False
+        return route.runs != "own" and is_same(route.entry, server and server.entry)
+
+    def _replaces(self, winner: Winner, rival: Route | None, position: int) -> bool:
+        if not (rival and rival.entry):
+            return True
+        if is_same(rival.entry, winner.entry):
+            return rival.runs == "winner"  # only its figures are newer
+        if rival.runs == "own" and winner.lead.baseline.own:  # the two have taken turns
+            return True
+        lead, workloads = self._lead_of(rival, position), [self.run.task.workloads[position]]
+        return not lead or outpaces([winner.lead], [lead], workloads, self.run.device)
+
+    def _is_as_good(self, route: Route, own: Winner, position: int) -> bool:
+        """Another file of the user's always takes its place, and another configuration may."""
+        assert route.entry
+        if route.entry.candidate.source != own.entry.candidate.source:
+            return False
+        return is_same(route.entry, own.entry) or not self._replaces(own, route, position)
+
+    def _lead_of(self, route: Route, position: int) -> Lead | None:
+        """As this run measured it. A bench does not, nor a run that the route has overtaken."""
+        measured = lead_at(route, self.attempts, position)
+        if route.workload.sizes != self.run.task.workloads[position].sizes:
+            return measured
+        if route.recheck and route.recheck.lead:
+            is_ours = route.recheck.run == self.run.id
+            return route.recheck.lead if is_ours else measured or route.recheck.lead
+        return measured or route.lead
+
+    def _plain(self, position: int, earlier: Route | None) -> Route:
+        """It keeps to eager or compiled, unless it never had the choice."""
+        baseline = self.run.baselines[position]
+        if earlier and earlier.baseline:
+            is_late = baseline.compiled and baseline.compiled * BASELINE_MARGIN < baseline.eager
+            if earlier.baseline.compiled or not is_late:
+                return earlier
+        compiles = baseline.compiled is not None and baseline.compiled < baseline.eager
+        return Route(
+            workload=self.run.task.workloads[position],
+            runs="compiled" if compiles else "eager",
+            baseline=baseline,
+            versions=self.run.device.versions,
         )
-        return old.workload.sizes == new.workload.sizes or (meet and old.entry != new.entry)
 
-    return routes + [old for old in earlier if not any(clashes(old, new) for new in routes)]
-
-
-def _attempts_at(route: Route, attempts: Sequence[Attempt]) -> list[Attempt]:
-    source = route.entry and route.entry.candidate.source
-    return [attempt for attempt in attempts if attempt.candidate.source == source]
-
-
-def _was_passed_over(route: Route, attempts: Sequence[Attempt], found: Sequence[Route]) -> bool:
-    """A run that is cut short may have winners, and yet not have met a faster, earlier one."""
-    evaluations = (attempt.evaluation for attempt in _attempts_at(route, attempts))
-    if not (route.entry and route.lead) or any(
-        evaluation.config == route.entry.config or evaluation.verdict != Verdict.CORRECT
-        for evaluation in evaluations
-        if evaluation.verdict != Verdict.INFRA_ERROR
-    ):
-        return False
-    return all(route.lead.time < each.lead.time for each in found if each.lead)
-
-
-def _is_wrong(route: Route, attempts: Sequence[Attempt]) -> bool:
-    return any(
-        evaluation.verdict in (Verdict.INCORRECT, Verdict.REJECTED)
-        and (
-            (evaluation.stage == "examine" and not evaluation.varies_with_batch)
-            or (route.entry and evaluation.config == route.entry.config)
+    def _route(self, position: int, runs: Literal["winner", "own"], winner: Winner) -> Route:
+        return Route(
+            workload=self.run.task.workloads[position],
+            runs=runs,
+            entry=winner.entry,
+            lead=winner.lead,
+            versions=self.run.device.versions,
         )
-        for evaluation in (attempt.evaluation for attempt in _attempts_at(route, attempts))
-    )
-
-
-def _is_slower(
-    route: Route, attempts: Sequence[Attempt], position: int, baseline: Baseline
-) -> bool:
-    return any(
-        attempt.evaluation.timings[position].time > baseline.best
-        for attempt in _attempts_at(route, attempts)
-        if attempt.evaluation.timings
-        and route.entry
-        and attempt.evaluation.config == route.entry.config
-    )
-
-
-def _behaviour(routes: list[Route]) -> list[str]:
-    """What runs where, without the times and ranges, which differ in every measuring."""
-    return sorted(
-        repr(
-            (
-                route.workload.sizes,
-                route.runs,
-                route.entry and (route.entry.candidate.digest, route.entry.config),
-            )
-        )
-        for route in routes
-    )

@@ -16,7 +16,7 @@ from warpsmith.storage.figures import speedup_of
 from warpsmith.storage.queries import LONGEST_NUMBER, release_from
 from warpsmith.storage.records import Release, Route
 from warpsmith.storage.releases import append_release, locked_releases
-from warpsmith.storage.routes import bounded, is_same, joined, routes_in, serving
+from warpsmith.storage.routes import bounded, is_same, joined, ratio, routes_in, serving
 from warpsmith.storage.row import now
 from warpsmith.storage.service_tables import JobRow
 from warpsmith.storage.tables import ApprovalRow
@@ -86,6 +86,31 @@ def decline(database: Database, id: int, author: str) -> Approval:
         return approval_from(row)
 
 
+def waiting_approval(database: Database, name: str, device_kind: str) -> Approval | None:
+    with database.reading() as session:
+        return approval_from(row) if (row := waiting_row(session, name, device_kind)) else None
+
+
+def waiting_row(session: Session, name: str, device_kind: str) -> ApprovalRow | None:
+    """There is one at most, since its writers take turns with those of the releases."""
+    query = select(ApprovalRow).filter_by(name=name, device_kind=device_kind, state="waiting")
+    return session.scalar(query)
+
+
+def is_overtaken(route: Route, releases: Sequence[Release]) -> bool:
+    """By a released kernel that is at least as fast, and that it was never measured against."""
+
+    def at_its_workload(release: Release | None) -> Route | None:
+        routes = release.routes if release else ()
+        return next((r for r in routes if r.workload.sizes == route.workload.sizes), None)
+
+    rival = at_its_workload(next((r for r in reversed(releases) if not r.withdrawn), None))
+    beaten = at_its_workload(next((r for r in releases if r.number == route.waits_after), None))
+    if not (rival and rival.lead and route.lead) or (beaten and is_same(beaten.entry, rival.entry)):
+        return False
+    return ratio(route.lead, rival.lead) <= 1
+
+
 def approval_from(row: ApprovalRow) -> Approval:
     routes = list(map(Route.model_validate, row.routes))
     new = (r.entry.candidate for r in routes if r.entry and r.waits_after is not None)
@@ -102,7 +127,7 @@ def approval_from(row: ApprovalRow) -> Approval:
 def _row(session: Session, id: int) -> ApprovalRow:
     if 0 < id < 10**LONGEST_NUMBER and (row := session.get(ApprovalRow, id)):
         return row
-    raise UnknownName(f"There is no approval {id}. `warpsmith approvals` lists them.")
+    raise UnknownName(f"There is no approval {id}. `warpsmith approvals list` shows them.")
 
 
 @contextmanager
@@ -118,7 +143,7 @@ def _deciding(
         if row.state != "waiting":
             how = f"{row.state} by {row.decided_by or 'a later run'}"
             raise Conflict(
-                f"Approval {id} was {how} already. `warpsmith approvals` lists those that wait."
+                f"Approval {id} was {how} already. `warpsmith approvals list` has the others."
             )
         row.state, row.decided, row.decided_by = state, now(), author
         yield session, row
@@ -137,7 +162,6 @@ def _approved_routes(
 
     new = approval.new_routes
     number = max((route.waits_after or 0 for route in new), default=0)
-    then = next((each for each in releases if each.number == number), None)
     current = next((each for each in reversed(releases) if not each.withdrawn), None)
     if current and current.context.fingerprint != context.fingerprint:
         if current.number != number:
@@ -149,15 +173,15 @@ def _approved_routes(
         holders = [each for each in releases if _holds(each, candidate)]
         if holders and holders[-1].withdrawn:
             raise refusal(f"{candidate.name} was rolled back with release {holders[-1].number}.")
-    overtaken = [route for route in new if _is_overtaken(route, then, current)]
+    overtaken = [route for route in new if current and is_overtaken(route, releases)]
     left = [route for route in new if route not in overtaken]
     if current and overtaken and (context.batch_invariant or not left):
         raise refusal(f"release {current.number} has come since, and is at least as fast.")
     left = [route.model_copy(update={"waits_after": None}) for route in left]
     routes = joined(left, routes_in(current), context.batch_invariant)
-    if not (current or context.batch_invariant):
-        plain = [route for route in approval.routes if not route.entry]
-        routes = joined(routes, plain, None)
+    if not context.batch_invariant:  # where the new code lost, its ranges must not reach
+        plain = (route for route in approval.routes if not route.entry)
+        routes += [r for r in plain if not serving(routes_in(current), r.workload.sizes)]
     proposed = [route.workload.sizes for route in approval.routes]
     routes = bounded(routes, proposed)
     order = {repr(sizes): position for position, sizes in enumerate(proposed)}
@@ -166,18 +190,3 @@ def _approved_routes(
 
 def _holds(release: Release, candidate: Candidate) -> bool:
     return any(r.entry and r.entry.candidate.source == candidate.source for r in release.routes)
-
-
-def _is_overtaken(route: Route, then: Release | None, current: Release | None) -> bool:
-    """By a kernel that it was never measured against."""
-    sizes = route.workload.sizes
-    rival = serving(routes_in(current), sizes)
-    if not (rival and rival.lead and route.lead) or rival.workload.sizes != sizes:
-        return False
-    was_beaten = any(
-        each.workload.sizes == sizes and is_same(each.entry, rival.entry)
-        for each in routes_in(then)
-    )
-    # Against PyTorch alone, since only one of them may have had the user's kernel as its baseline.
-    ours, theirs = (each.baseline.eager / each.time for each in (route.lead, rival.lead))
-    return not was_beaten and theirs >= ours

@@ -12,13 +12,16 @@ from warpsmith.evaluators.device import Device
 from warpsmith.evaluators.evaluation import Baseline, Lead, Task
 from warpsmith.evaluators.survey import Survey
 from warpsmith.kernels.candidate import Candidate
+from warpsmith.storage.approvals import Approval, waiting_row
 from warpsmith.storage.database import Database
 from warpsmith.storage.exchange import Request
 from warpsmith.storage.owner import is_alive_here, this_process
 from warpsmith.storage.plan import Plan
-from warpsmith.storage.records import Attempt, Command, Release, Route, Status, Winner
+from warpsmith.storage.proposing import propose
+from warpsmith.storage.records import Attempt, Command, Recheck, Release, Route, Status, Winner
 from warpsmith.storage.releases import append_release, locked_releases
-from warpsmith.storage.row import now
+from warpsmith.storage.routes import is_same_route
+from warpsmith.storage.row import Document, now
 from warpsmith.storage.tables import (
     BenchRow,
     CandidateRow,
@@ -98,8 +101,10 @@ class Journal:
             row.owner, row.status, row.reason, row.ended = self._owner, "running", "", None
 
     def set_plan(self, plan: Plan) -> None:
+        """A run that needs approval always will."""
         with self._writing() as (_, run):
-            run.plan = plan.model_dump(mode="json")
+            needs_approval = plan.needs_approval or run.plan.get("needs_approval", False)
+            run.plan = plan.model_dump(mode="json") | {"needs_approval": needs_approval}
 
     def set_survey(self, survey: Survey) -> None:
         with self._writing() as (_, run):
@@ -166,15 +171,40 @@ class Journal:
                     )
                 )
 
-    def add_release(self, routes: Sequence[Route], seen: Sequence[Release] | None = None) -> bool:
+    def add_release(
+        self,
+        routes: Sequence[Route],
+        seen: Sequence[Release] | None = None,
+        remarks: Sequence[str] = (),
+    ) -> bool:
         """It adds none if the releases are no longer those that were `seen`."""
         with self._writing() as (session, run):
-            rows = locked_releases(session, run.name, run.device["kind"])
-            states = [(each.number, bool(each.withdrawn)) for each in rows]
-            if seen is not None and states != [(r.number, bool(r.withdrawn)) for r in seen]:
+            if seen is not None and not _are_as_seen(session, run, seen):
                 return False
-            append_release(session, run, routes)
+            append_release(session, run, routes, remarks)
             return True
+
+    def set_approval(
+        self, routes: Sequence[Route], seen: Sequence[Release], waiting: Approval | None
+    ) -> bool:
+        """In place of the one that was `waiting`, unless something has changed since."""
+        with self._writing() as (session, run):
+            if not _are_as_seen(session, run, seen):
+                return False
+            row = waiting_row(session, run.name, run.device["kind"])
+            if (row and row.id) != (waiting and waiting.id):
+                return False
+            propose(session, run, routes, row)
+            return True
+
+    def set_recheck(self, route: Route, recheck: Recheck) -> None:
+        """Wherever that route now stands or waits."""
+        with self._writing() as (session, run):
+            releases = locked_releases(session, run.name, run.device["kind"])
+            current = next((row for row in reversed(releases) if not row.withdrawn), None)
+            for row in (current, waiting_row(session, run.name, run.device["kind"])):
+                if row:
+                    row.routes = [_rechecked(each, route, recheck) for each in row.routes]
 
     def end(self, status: Status, reason: str = "") -> None:
         with self._writing() as (_, run):
@@ -197,3 +227,16 @@ class Journal:
             row = CandidateRow(**key, **candidate.model_dump())
             session.add(row)
         return row
+
+
+def _are_as_seen(session: Session, run: RunRow, seen: Sequence[Release]) -> bool:
+    rows = locked_releases(session, run.name, run.device["kind"])
+    states = [(row.number, bool(row.withdrawn)) for row in rows]
+    return states == [(release.number, bool(release.withdrawn)) for release in seen]
+
+
+def _rechecked(stored: Document, route: Route, recheck: Recheck) -> Document:
+    found = Route.model_validate(stored)
+    if is_same_route(found, route) and found.lead == route.lead:
+        return stored | {"recheck": recheck.model_dump(mode="json")}
+    return stored

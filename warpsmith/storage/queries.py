@@ -12,8 +12,9 @@ from warpsmith.storage.database import Database
 from warpsmith.storage.exchange import Reply, Usage
 from warpsmith.storage.owner import is_gone
 from warpsmith.storage.plan import Plan
-from warpsmith.storage.records import Attempt, Bench, Release, Run, Winner
+from warpsmith.storage.records import Attempt, Bench, Release, Route, Run, Winner
 from warpsmith.storage.tables import (
+    ApprovalRow,
     BenchRow,
     CandidateRow,
     EvaluationRow,
@@ -154,11 +155,23 @@ def _run(session: Session, row: RunRow) -> Run:
             "wins": wins,
             "release": release and release.number,
             "is_rolled_back": bool(release and release.withdrawn),
+            "approval": _approval_of(session, row, wins) if plan.needs_approval else None,
             "usage": Usage.of(map(Reply.model_validate, filter(None, replies)), plan),
             "seconds": row.seconds,
             "device_seconds": row.device_seconds,
         }
     )
+
+
+def _approval_of(session: Session, run: RunRow, wins: list[Winner]) -> int | None:
+    """A later run that finds the same winner does not ask again."""
+    line = {"name": run.name, "device_kind": run.device["kind"], "state": "waiting"}
+    if (approval := session.scalar(select(ApprovalRow).filter_by(**line))) is None:
+        return None
+    routes = map(Route.model_validate, approval.routes)
+    new = {r.entry.candidate.source for r in routes if r.entry and r.waits_after is not None}
+    is_ours = approval.run_id == run.id or any(w.entry.candidate.source in new for w in wins)
+    return approval.id if is_ours else None
 
 
 def _attempt(row: EvaluationRow) -> Attempt:

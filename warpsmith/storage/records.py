@@ -19,6 +19,8 @@ Status = Literal[
     "queued", "running", "waiting", "finished", "invalid", "interrupted", "failed", "killed"
 ]
 """A run is `waiting` for the results of a batch."""
+Outcome = Literal["holds", "narrows", "fails"]
+"""A route `narrows` if it holds on its workload, but no longer over all of its ranges."""
 
 
 class Attempt(Value, frozen=True):
@@ -42,8 +44,7 @@ class Recheck(Value, frozen=True):
 
     run: int
     versions: dict[str, str]
-    outcome: Literal["holds", "narrows", "fails"]
-    """It `narrows` if it holds on its workload, but no longer over all of its ranges."""
+    outcome: Outcome
     reason: str = ""
     """A sentence, unless it holds."""
     lead: Lead | None = None

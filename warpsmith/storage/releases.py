@@ -14,6 +14,7 @@ from warpsmith.storage.events import announce
 from warpsmith.storage.figures import share_of_floor, speedup_of
 from warpsmith.storage.queries import current_releases, release_from
 from warpsmith.storage.records import Release, Route
+from warpsmith.storage.routes import is_same_route, routes_in, upgrade
 from warpsmith.storage.row import now
 from warpsmith.storage.tables import ReleaseRow, RunRow
 from warpsmith.value import Value
@@ -36,6 +37,8 @@ class Rollback(Value, frozen=True):
     withdrawn: tuple[int, ...]
     is_restored: bool
     """Whether the current release had been withdrawn."""
+    warnings: tuple[str, ...] = ()
+    """Sentences on why what stands now may not work on the workers as they are today."""
 
 
 def all_releases(
@@ -136,6 +139,7 @@ def roll_back(
             current=release_from(current) if current else None,
             withdrawn=withdrawn,
             is_restored=bool(to) and to not in standing,
+            warnings=_warnings(session, current, rows) if current else (),
         )
 
 
@@ -167,6 +171,28 @@ def append_release(
     text = " ".join([text, *remarks])
     announce(session, run.job_id, "release", text, **details, speedup=row.speedup)
     return row.number
+
+
+def _warnings(session: Session, row: ReleaseRow, rows: Sequence[ReleaseRow]) -> tuple[str, ...]:
+    """A later release may have carried a route on, and been told the last word on it."""
+    later = [route for each in rows[rows.index(row) :] for route in routes_in(release_from(each))]
+    kernels = [route for route in routes_in(release_from(row)) if route.entry]
+    latest = [
+        max((each for each in later if is_same_route(each, route)), key=_rechecked_by)
+        for route in kernels
+    ]
+    warnings = [f"Run {_rechecked_by(r)} found: {r.fault}" for r in latest if r.fault]
+    runs = select(RunRow.device).filter_by(name=row.name).order_by(RunRow.id.desc())
+    today = next(each for each in session.scalars(runs) if each["kind"] == row.device_kind)
+    if stale := [r for r in kernels if r.verified_under != today["versions"]]:
+        change = upgrade(stale[0].verified_under or {}, today["versions"])
+        warnings.append(f"Since release {row.number} was verified, {change}.")
+    ending = "The next run judges its kernels again, and takes out those that fail or lose."
+    return (*warnings, ending) if warnings else ()
+
+
+def _rechecked_by(route: Route) -> int:
+    return route.recheck.run if route.recheck else 0
 
 
 def _query(name: str | None, device_kind: str | None) -> "Select[ReleaseRow]":

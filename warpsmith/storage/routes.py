@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable, Sequence
 
 from warpsmith.context.axes import Sizes
-from warpsmith.evaluators.evaluation import Entry
+from warpsmith.evaluators.evaluation import Entry, Lead
 from warpsmith.storage.records import Release, Route
 
 # Each costs its kernel a compile in `warmup()`, and a measurement after every upgrade.
@@ -13,11 +13,26 @@ MOST_EARLIER_ROUTES = 16
 
 def routes_in(release: Release | None) -> list[Route]:
     """Each names its versions, so that it can be carried into another release."""
-    return under(release.routes, release.device.versions) if release else []
+    if release is None:
+        return []
+    dated = {"versions": release.device.versions}
+    return [route if route.versions else route.model_copy(update=dated) for route in release.routes]
 
 
-def under(routes: Iterable[Route], versions: dict[str, str]) -> list[Route]:
-    return [r if r.versions else r.model_copy(update={"versions": versions}) for r in routes]
+def upgrade(before: dict[str, str], after: dict[str, str]) -> str:
+    """In words. It may as well be a downgrade."""
+    names = (name for name in {**after, **before} if before.get(name) != after.get(name))
+    return " and ".join(
+        f"{name} went from {before.get(name, 'unknown')} to {after.get(name, 'unknown')}"
+        for name in names
+    )
+
+
+def ratio(ours: Lead, theirs: Lead) -> float:
+    """How many times faster. Two leads may be of two devices, so their times are not compared."""
+    if (ours.baseline.own is None) == (theirs.baseline.own is None):
+        return ours.speedup / theirs.speedup
+    return (ours.baseline.eager / ours.time) / (theirs.baseline.eager / theirs.time)
 
 
 def is_same(one: Entry | None, other: Entry | None) -> bool:

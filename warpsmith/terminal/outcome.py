@@ -39,6 +39,9 @@ def print_outcome(database: Database, chosen: list[Run], outcome: Outcome, as_js
         out.print(
             f"\n{path} holds {counted(count, 'request')}, for a Batch API or `warpsmith answer`."
         )
+    for run in runs if report or len(runs) > 1 else ():
+        if run.approval:
+            out.print(f"A winner of {run.task.context.name} waits in approval {run.approval}.")
     words = _next_words(runs, bench if report else None, bool(waiting))
     out.print(f"\nNext: {shlex.join(['warpsmith', *words])}")
 
@@ -50,6 +53,8 @@ def _next_words(runs: list[Run], bench: int | None, is_waiting: bool) -> list[st
     again = ["resume", *(["--bench", str(bench)] if bench else (str(run.id) for run in runs))]
     if any(run.status not in ("finished", "invalid") for run in runs):
         return again
+    if approvals := [run.approval for run in runs if run.approval]:
+        return ["approvals", "show", str(approvals[0])]
     if any((run.wins or run.release) and not run.is_rolled_back for run in runs):
         return ["export", "fast_ops", *(run.task.context.name for run in runs if len(runs) == 1)]
     return ["show", str(runs[0].id)] if runs[0].plan.model else [*again, "--model", "NAME"]

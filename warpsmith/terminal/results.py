@@ -62,6 +62,7 @@ def run_json(run: Run, measured: Mapping[int, Winner] | None = None) -> dict[str
         "speedup": run.speedup,
         "release": run.release,
         "rolled_back": run.is_rolled_back,
+        "approval": run.approval,
         "workloads": workloads,
     }
 
@@ -168,6 +169,13 @@ def print_run(run: Run) -> None:
     elif run.speedup is None:
         release = f" Release {made} holds the baseline." if made else ""
         out.print(f"No winner: nothing held a lead over the baseline.{release}", style="bold")
+    elif run.approval:
+        release = f" Release {made} holds what needs none." if made else ""
+        out.print(
+            f"{times(run.speedup)} the baseline overall, with new code that waits in "
+            f"approval {run.approval}.{release}",
+            style="bold",
+        )
     else:
         release = f" This is release {made}." if made else " It made no new release."
         release *= not run.is_rolled_back
