@@ -115,4 +115,7 @@ if __name__ == "__main__":
     add("--concurrency", type=int, nargs="+", default=[1, 32])
     add("--prompt-tokens", type=int, default=512)
     add("--output-tokens", type=int, default=256)
-    main(parser.parse_args())
+    parsed = parser.parse_args()
+    if parsed.output_tokens < 2 * max(parsed.concurrency) + 2:
+        parser.error("Give more --output-tokens, or no batch stays full for long enough.")
+    main(parsed)
