@@ -74,6 +74,7 @@ def test_a_schedule_is_managed_by_name_and_keeps_its_webhook_secret(client):
     assert listed.json()["schedules"] == [client.get(path).json()]
     assert "hook.test" in listed.text
     assert "secret" not in listed.text + client.get("/api/jobs/1").text
+    assert set(client.patch(path).headers["Allow"].split(", ")) == {"GET", "PUT", "DELETE"}
     assert client.delete(path).status_code == 204
     assert error_of(client.delete(path)) == (404, "not_found")
 
@@ -134,6 +135,7 @@ def test_bad_input_gets_a_short_error_and_stores_nothing(client):
     assert (
         client.post("/api/jobs", json=JOB | {"patience": 0}).json()["error"]["param"] == "patience"
     )
+    assert "Content-Type" in client.post("/api/jobs", data=JOB).json()["error"]["message"]
     for name in ("%00", "%ED%A0%80", "%27;--"):
         assert error_of(client.get(f"/api/schedules/{name}")) == (404, "not_found")
         assert client.post(f"/api/releases/{name}/rollback", json={"to": 0}).status_code == 404

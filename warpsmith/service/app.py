@@ -8,6 +8,7 @@ from warpsmith.service.access import Access
 from warpsmith.service.api import approvals, jobs, monitoring, releases, runs, schedules, workers
 from warpsmith.service.api.description import description_of
 from warpsmith.service.api.errors import answer_errors
+from warpsmith.service.dashboard import add_dashboard
 from warpsmith.service.metrics import Metrics
 from warpsmith.service.request_log import RequestLog
 from warpsmith.service.sites import Site
@@ -26,6 +27,7 @@ def create_app(database: Database, host: str) -> FastAPI:
     vars(app)["openapi"] = cache(lambda: description_of(_ROUTERS))
     for router in _ROUTERS:
         app.include_router(router)
+    add_dashboard(app, database)
     answer_errors(app)
     app.add_middleware(Access, database=database, site=Site(host))
     app.add_middleware(RequestLog, metrics=app.state.metrics)

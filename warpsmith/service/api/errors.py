@@ -1,5 +1,6 @@
 """The one shape of an error, which is that of the other servers too."""
 
+from collections.abc import Mapping
 from inspect import isawaitable
 from typing import Any, cast
 
@@ -13,6 +14,7 @@ from warpsmith.serving.access import Refusal, error_response, invalid
 from warpsmith.value import Value
 
 RETRY_SECONDS = 5
+_NOT_JSON = "The body must be one JSON object. Send it with `Content-Type: application/json`."
 _KINDS = {
     UnknownName: (404, "not_found"),
     Conflict: (409, "conflict"),
@@ -52,12 +54,10 @@ def is_for_programs(request: Request) -> bool:
 
 def response_to(error: Exception) -> Response:
     if isinstance(error, RequestValidationError):
-        faults = [{**each, "loc": _field(each)} for each in error.errors()]
-        found = invalid(faults)
-        return error_response(422, str(found), found.param, "invalid")
+        return _invalid(error.errors()[0])
     if isinstance(error, HTTPException):
         if error.status_code == 400:  # FastAPI's word for JSON that is too deep, or not UTF-8
-            return error_response(422, "The body is not JSON that can be read.", code="invalid")
+            return error_response(422, _NOT_JSON, code="invalid")
         code = {404: "not_found", 405: "wrong_method"}.get(error.status_code)
         message = f"{error.detail}. /openapi.json lists the routes."
         return error_response(error.status_code, message, code=code, headers=error.headers)
@@ -87,11 +87,22 @@ async def answer_to(request: Request, error: Exception) -> Response:
     pages = {} if is_for_programs(request) else getattr(request.app.state, "error_pages", {})
     page = next((pages[kind] for kind in type(error).__mro__ if kind in pages), None)
     if page is None:
+        if isinstance(error, HTTPException) and error.status_code == 405:
+            error.headers = {"Allow": _allowed(request)}
         return response_to(error)
     response = page(request, error)
     return cast(Response, await response if isawaitable(response) else response)
 
 
-def _field(fault: Any) -> tuple[object, ...]:
-    """Without "body" or "query" before it, or the position in malformed JSON."""
-    return () if fault["type"] == "json_invalid" else tuple(fault["loc"][1:])
+def _invalid(fault: Mapping[str, Any]) -> Response:
+    field = fault["loc"][1:]  # after "body", "path" or "query"
+    if fault["type"] == "json_invalid" or not (field or fault["type"] == "value_error"):
+        return error_response(422, _NOT_JSON, code="invalid")
+    found = invalid([{**fault, "loc": field}])
+    return error_response(422, str(found).removeprefix("The request: "), found.param, "invalid")
+
+
+def _allowed(request: Request) -> str:
+    """Starlette would name the methods of only one of the path's routes."""
+    path = getattr(request.scope.get("route"), "path", None)
+    return ", ".join(request.app.openapi()["paths"].get(path, ["get"])).upper()

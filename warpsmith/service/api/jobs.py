@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from fastapi import Query
+from fastapi import Body, Query
 
 from warpsmith.service.api.errors import documented
 from warpsmith.service.api.replies import Events, Job, Jobs, JobStatus, JobWithFailure
@@ -23,12 +23,18 @@ from warpsmith.storage.failures import failure_of
 from warpsmith.storage.work import Submission
 
 LARGEST_EVENT = 2**31 - 1  # there are many more events than jobs
+EXAMPLES = [
+    {"target": "softmax", "device": "H100", "workloads": ["rows=4"]},
+    {"target": "norm.py", "own": "mine.py", "files": {"norm.py": "...", "mine.py": "..."}},
+]
 
 router = new_router("jobs")
 
 
 @router.post("", status_code=201)
-def submit_job(submission: Submission, database: Stored, author: Author) -> Job:
+def submit_job(
+    submission: Annotated[Submission, Body(examples=EXAMPLES)], database: Stored, author: Author
+) -> Job:
     """Queues a search. The service will run the code in `files`."""
     return Job.model_validate(jobs.add_job(database, submission, author))
 

@@ -1,5 +1,9 @@
 """The routes of schedules."""
 
+from typing import Annotated
+
+from fastapi import Body
+
 from warpsmith.service.api.errors import documented
 from warpsmith.service.api.replies import Job, Schedule, Schedules
 from warpsmith.service.api.routing import Author, Name, Stored, new_router
@@ -7,11 +11,14 @@ from warpsmith.serving.access import Refusal
 from warpsmith.storage import schedules
 from warpsmith.storage.schedules import NewSchedule
 
+EXAMPLE = {"name": "nightly", "target": "softmax", "cron": "0 3 * * *", "zone": "Europe/Berlin"}
+New = Annotated[NewSchedule, Body(examples=[EXAMPLE])]
+
 router = new_router("schedules")
 
 
 @router.post("", status_code=201, responses=documented(409))
-def add_schedule(new: NewSchedule, database: Stored, author: Author) -> Schedule:
+def add_schedule(new: New, database: Stored, author: Author) -> Schedule:
     return Schedule.model_validate(schedules.add_schedule(database, new, author))
 
 
@@ -26,7 +33,7 @@ def get_schedule(name: Name, database: Stored) -> Schedule:
 
 
 @router.put("/{name}")
-def replace_schedule(name: Name, new: NewSchedule, database: Stored, author: Author) -> Schedule:
+def replace_schedule(name: Name, new: New, database: Stored, author: Author) -> Schedule:
     """Adds it if there is none. One that is replaced keeps its jobs, and its pause."""
     if new.name != name:
         message = f"name: The path says {name!r}, and the body {new.name!r}. Give one name."
