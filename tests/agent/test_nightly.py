@@ -48,6 +48,24 @@ def test_the_margin_is_over_what_the_released_kernel_does_tonight(nights):
     assert nights.stands == (2, {8: "library2"})
 
 
+def test_one_unlucky_measurement_does_not_cost_a_kernel_its_place(nights):
+    nights.kernels = {"library1": 50, "library2": 52}
+    nights.night()
+    times = iter([60, 90])
+    nights.kernels["library1"] = lambda **_: next(times, 50)
+    nights.night()
+    assert nights.confirmed == [("library1", 8), ("library2", 8), ("library1", 8)]
+    assert nights.stands == (1, {8: "library1"})
+
+
+@pytest.mark.parametrize(("time", "runs"), [(93, "compiled"), (80, "library")])
+def test_pytorch_too_is_replaced_only_by_a_sound_margin(nights, time, runs):
+    for slow in (150, time):
+        nights.kernels["library"] = lambda rows, columns, slow=slow: 50 if rows == 8 else slow
+        nights.night(rows=(8, 512))
+    assert nights.stands[1] == {8: "library", 512: runs}
+
+
 def test_a_slow_device_takes_out_no_winner(nights):
     nights.night()
     paces = iter([1])  # the survey's

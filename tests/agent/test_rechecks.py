@@ -1,5 +1,7 @@
 """Released kernels are verified again after an upgrade, and leave if they fail or lose."""
 
+from itertools import count
+
 import pytest
 
 from warpsmith.context.variant import Variant
@@ -103,6 +105,20 @@ def test_ranges_that_no_longer_hold_are_cut_after_an_upgrade(nights):
     assert (nights.stands[0], nights.release.routes[1].lead.ranges["rows"]) == (2, (8, 8))
 
 
+def test_the_ranges_among_tonights_workloads_are_no_reason_to_cut(nights):
+    nights.night(rows=(8, 512))
+    nights.upgrade()
+    calls = count()
+
+    def unlucky_at_first(rows, columns):
+        nights.reach = 1 if next(calls) < 4 else 2  # tonight's two, and the first with both
+        return 50
+
+    nights.kernels["library"] = unlucky_at_first
+    nights.night(rows=[8])
+    assert (nights.stands[0], nights.confirmed[1:]) == (1, [("library", 8, 512)] * 2)
+
+
 def test_an_invariant_kernel_may_lose_but_not_fail(nights):
     nights.context = read_target("softmax", Variant(batch_invariant="rows"))
     nights.night()
@@ -149,6 +165,15 @@ def test_what_a_run_measured_before_an_upgrade_does_not_count_after_it(nights):
     nights.kernels["library"] = 130
     nights.resume(run)
     assert nights.stands == (2, {8: "compiled"})
+
+
+def test_nor_do_the_ranges_that_it_found(nights):
+    run = nights.night()
+    nights.upgrade()
+    nights.reach = 1
+    for _ in range(2):
+        nights.resume(run)
+        assert (nights.stands[0], nights.release.routes[0].lead.ranges["rows"]) == (2, (8, 8))
 
 
 def test_a_rollback_warns_of_the_fault_and_the_next_run_decides_anew(nights, database):

@@ -13,8 +13,8 @@ from warpsmith.evaluators.evaluation import (
     overall_speedup,
 )
 from warpsmith.shipping.evidence import lead_at
-from warpsmith.shipping.margins import loses, outpaces
-from warpsmith.storage.records import Attempt, Winner
+from warpsmith.shipping.margins import has_slipped, loses, outpaces
+from warpsmith.storage.records import Attempt, Route, Winner
 from warpsmith.storage.routes import is_same
 
 MAX_FINALS = 2  # of one candidate on one workload; more would only give luck more chances
@@ -41,14 +41,23 @@ def without_new_code(history: History) -> History:
 
 
 def _unmeasured_incumbent(history: History, workload: int) -> Entry | None:
-    for released in filter(None, (route.entry for route in history.incumbents(workload))):
-        if attempts := history.of(released.candidate):
-            entry = Entry(candidate=attempts[0].candidate, config=released.config or {})
+    for route in history.incumbents(workload):
+        if route.entry and (attempts := history.of(route.entry.candidate)):
+            entry = Entry(candidate=attempts[0].candidate, config=route.entry.config or {})
             finals = [final.entry for final in history.confirmations(entry.candidate, workload)]
             is_timed = history.examination(entry.candidate).timings and history.stands(entry)
-            if is_timed and entry not in finals and entry.candidate.origin != "user":
+            chances = MAX_FINALS if _may_be_unlucky(history, route, workload) else 1
+            if is_timed and finals.count(entry) < chances and entry.candidate.origin != "user":
                 return entry
     return None
+
+
+def _may_be_unlucky(history: History, route: Route, workload: int) -> bool:
+    """It is about to be replaced, on a measurement that is worse than its earlier one."""
+    winner, lead = history.winners.get(workload), lead_at(route, history.attempts, workload)
+    if not (winner and lead and route.lead) or is_same(winner.entry, route.entry):
+        return False
+    return has_slipped(lead, route.lead, history.device)
 
 
 def _challengers(history: History) -> dict[int, Entry]:

@@ -123,7 +123,9 @@ class Rechecks:
         lead: Lead | None = None
         if position is not None and not failures_of(route, attempts):
             lead = lead_at(route, attempts, position)
-        return [self.findings.of_lead(route, lead)] if lead else []
+        found = [self.findings.of_lead(route, lead)] if lead else []
+        # Among other workloads than the release's, other ranges are tried.
+        return [each for each in found if each.outcome != "narrows"]
 
     def _position_of(self, route: Route) -> int | None:
         """Among the run's workloads, if what the run has measured there still counts."""

@@ -10,10 +10,10 @@ _NO_FAULT = (Verdict.CORRECT, Verdict.INFRA_ERROR, Verdict.INVALID_TASK)
 
 
 def lead_at(route: Route, attempts: Sequence[Attempt], position: int) -> Lead | None:
-    """Its kernel's latest, on that workload of the run."""
+    """Its kernel's best, on that workload of the run."""
     own = (each for each in _evaluations(route, attempts) if _is_of_its_config(route, each))
     leads = [lead for each in own for lead in each.leads if lead.workload == position]
-    return leads[-1] if leads else None
+    return max(leads, key=lambda lead: lead.speedup, default=None)
 
 
 def failures_of(route: Route, attempts: Sequence[Attempt]) -> list[Evaluation]:

@@ -28,6 +28,14 @@ def outpaces(
     return sum(gains) / sum(each.weight for each in workloads) > math.log(MARGINS[device.type])
 
 
+def surely_wins(lead: Lead, device: Device) -> bool:
+    return lead.lower_bound > MARGINS[device.type]
+
+
+def has_slipped(lead: Lead, before: Lead, device: Device) -> bool:
+    return ratio(before, lead) > MARGINS[device.type]
+
+
 def loses(lead: Lead) -> bool:
     """It takes a second measurement to believe this."""
     return lead.speedup * WINNING_MARGIN < 1

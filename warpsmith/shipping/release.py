@@ -6,7 +6,7 @@ from typing import Literal
 
 from warpsmith.evaluators.evaluation import Lead
 from warpsmith.shipping.evidence import lead_at, proof_against
-from warpsmith.shipping.margins import BASELINE_MARGIN, outpaces, surely_loses
+from warpsmith.shipping.margins import BASELINE_MARGIN, outpaces, surely_loses, surely_wins
 from warpsmith.storage.records import Attempt, Release, Route, Run, Winner
 from warpsmith.storage.routes import (
     are_same,
@@ -128,7 +128,7 @@ class _Choice:
 
     def _replaces(self, winner: Winner, rival: Route | None, position: int) -> bool:
         if not (rival and rival.entry):
-            return True
+            return not rival or surely_wins(winner.lead, self.run.device)
         if is_same(rival.entry, winner.entry):
             return rival.runs == "winner"  # only its figures are newer
         if rival.runs == "own" and winner.lead.baseline.own:  # the two have taken turns
@@ -169,10 +169,13 @@ class _Choice:
         )
 
     def _route(self, position: int, runs: Literal["winner", "own"], winner: Winner) -> Route:
-        return Route(
+        """A run that was resumed after an upgrade must not bring its older figures back."""
+        route = Route(
             workload=self.run.task.workloads[position],
             runs=runs,
             entry=winner.entry,
             lead=winner.lead,
             versions=self.run.device.versions,
         )
+        same = (each for each in self.kept if is_same_route(each, route))
+        return next((each for each in same if each.verified_under != route.versions), route)
