@@ -17,6 +17,7 @@ import tempfile
 import time
 from collections import Counter
 from contextlib import ExitStack, closing, suppress
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -82,11 +83,6 @@ class Service:
             raise SystemExit(f"A service did not start: {told}{self.process.stderr.read()}")
         self.url = found[1]
 
-    def workers(self) -> list[psutil.Process]:
-        """Its jobs' processes, and the one that watches the devices."""
-        children = psutil.Process(self.process.pid).children()
-        return [grandchild for child in children for grandchild in child.children()]
-
     def close(self) -> None:
         self.process.terminate()
         self.process.communicate()
@@ -99,13 +95,15 @@ class Chaos:
         self._server, self._cluster, self._services = server, cluster, services
         self._random = random.Random(seed)
         self._nodes = [self._add_node() for _ in range(3)]
+        self._turns = count()
         self.kills: Counter[str] = Counter()
 
     def strike(self) -> None:
         kinds = [self.service, self.job_process, self.job_process, self.node, self.database]
-        kill = kinds[self.kills.total() % len(kinds)]
-        kill()
-        self.kills[kill.__name__] += 1
+        if ended := [each for each in self._services if each.process.poll() is not None]:
+            raise SystemExit(f"A service ended by itself: {ended[0].process.stderr.read()}")
+        kill = kinds[next(self._turns) % len(kinds)]
+        self.kills[kill.__name__] += kill() is not False
 
     def pause(self) -> None:
         time.sleep(self._random.uniform(*SECONDS_BETWEEN_KILLS))
@@ -116,10 +114,12 @@ class Chaos:
         service.process.wait()
         service.start()
 
-    def job_process(self) -> None:
-        while True:
-            with suppress(psutil.NoSuchProcess, IndexError):
-                return self._random.choice(self._random.choice(self._services).workers()).kill()
+    def job_process(self) -> bool:
+        owners = ask("SELECT (owner ->> 'pid')::int FROM runs WHERE status = 'running'")
+        with suppress(psutil.NoSuchProcess, IndexError):
+            psutil.Process(self._random.choice(owners)[0]).kill()
+            return True
+        return False
 
     def node(self) -> None:
         self._cluster.kill(self._nodes.pop(self._random.randrange(len(self._nodes))))
@@ -140,9 +140,9 @@ def ask(query: str) -> list[tuple[Any, ...]]:
         return cursor.fetchall() if cursor.description else []
 
 
-def submit(services: list[Service], token: str, count: int) -> None:
+def submit(services: list[Service], token: str, jobs: int) -> None:
     with httpx.Client(headers={"Authorization": f"Bearer {token}"}, timeout=60) as client:
-        for n in range(count):
+        for n in range(jobs):
             job = {"target": OPS[n % len(OPS)], "workloads": [f"tokens={n + 1}"], "device": "cuda"}
             client.post(f"{services[n % 2].url}/api/jobs", json=job).raise_for_status()
 
@@ -180,6 +180,8 @@ def main() -> None:
         seen = endure(chaos)
         faults = {name: ask(query) for name, query in FAULTS.items()}
         faults["stored results that were lost or changed"] = list(seen - set(ask(RESULTS)))
+        victims = ("service", "job_process", "node", "database")
+        faults["kinds of victim that were spared"] = [v for v in victims if not chaos.kills[v]]
         [(jobs, resumed)] = ask("SELECT count(*), sum(tries - 1) FROM jobs")
     print(f"{jobs} jobs in {time.monotonic() - start:.0f} s, with {resumed} resumptions")
     print(f"Killed: {dict(chaos.kills)}. Stored: {dict(Counter(row[0] for row in seen))}")

@@ -9,6 +9,7 @@ from functools import partial
 import pytest
 
 from tests.service.waiting import are_gone, until
+from warpsmith.errors import WorkerFailed
 from warpsmith.service.child import preload
 from warpsmith.service.runner import JobRunner
 from warpsmith.storage.jobs import add_job, cancel_job, find_job
@@ -77,3 +78,15 @@ def test_the_process_of_a_hung_runner_is_dead_before_another_takes_its_job(datab
         holder = job().runner
         hung.tick()
         assert (job().status, job().runner) == ("running", holder)
+
+
+def test_a_runner_that_cannot_fork_leaves_the_jobs_to_others(database, job, monkeypatch):
+    def refuse(*_):
+        raise WorkerFailed("No memory.")
+
+    monkeypatch.setattr("warpsmith.service.runner.Child", refuse)
+    with closing(JobRunner(database, 1)) as runner:
+        with pytest.raises(WorkerFailed):
+            until(lambda: False, runner.tick)
+        runner.tick()
+        assert (job().status, job().tries) == ("queued", 1)

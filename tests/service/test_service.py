@@ -1,7 +1,9 @@
 """The real command, with its embedded Ray and the real judge."""
 
 import json
+import os
 import re
+import signal
 import subprocess
 import sys
 from contextlib import contextmanager
@@ -42,10 +44,12 @@ def loss(logits, target):
 @contextmanager
 def service(log):
     """Gives the process, and what it has told its user by the time that it serves."""
-    command = [sys.executable, "-m", "warpsmith", "service", "--port", "0"]
+    (log.parent / "random.py").write_text("raise SystemExit('a file of the user was run')")
+    options = {"text": True, "cwd": log.parent, "start_new_session": True}
+    command = [sys.executable, "-P", "-m", "warpsmith", "service", "--port", "0"]
     with (
         log.open("a") as output,
-        subprocess.Popen(command, stdout=output, stderr=subprocess.PIPE, text=True) as process,
+        subprocess.Popen(command, stdout=output, stderr=subprocess.PIPE, **options) as process,
     ):
         try:
             told = ""
@@ -85,7 +89,7 @@ def test_a_job_outlives_its_service_and_reports_its_release(database, provider, 
         assert "token" not in told
         until(lambda: find_job(database, 2).ended and len(provider.requests) == 2)
         family = family_of(process)
-        process.terminate()
+        os.killpg(process.pid, signal.SIGTERM)
         assert process.wait(60) == 0
     until(lambda: are_gone(family))
 

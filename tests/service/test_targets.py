@@ -46,3 +46,15 @@ def test_an_endpoints_ops_follow_its_traffic_on_the_workers_kind_of_device(datab
     assert 4 not in batches()
     add_traffic(database, "small_serving", gpu.kind, {"decode 4 16": 1000})
     assert 4 in batches()
+
+
+def test_a_jobs_budget_is_shared_by_its_ops():
+    plans = list(Target(Work(target="softmax", max_requests=10, max_seconds=60), {}).plans(4))
+    assert [plan.max_requests for plan in plans] == [2, 2, 3, 3]
+    assert {(plan.max_seconds, plan.max_cost) for plan in plans} == {(15, None)}
+
+
+def test_a_context_that_never_loads_is_given_up(monkeypatch):
+    monkeypatch.setattr("warpsmith.service.targets.LOAD_SECONDS", 0)
+    with pytest.raises(BadInput, match=r"Loading stuck\.py took over 0\.5 s"):
+        Target(Work(target="stuck.py", timeout=0.5), {"stuck.py": "import time\ntime.sleep(600)"})

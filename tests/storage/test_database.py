@@ -115,3 +115,11 @@ def test_a_home_may_have_any_characters(tmp_path, monkeypatch):
     monkeypatch.setenv("WARPSMITH_HOME", str(tmp_path / "ä b?c%d#e"))
     Database().close()
     assert (tmp_path / "ä b?c%d#e" / "warpsmith.db").stat().st_size
+
+
+@pytest.mark.parametrize("url", ["postgresql://me:a@SECRET@host/db", "postgresql://me:SECRET/db"])
+def test_a_wrong_url_does_not_show_its_password(url, monkeypatch):
+    monkeypatch.setenv("WARPSMITH_DATABASE_URL", url)
+    with pytest.raises(StorageFailed, match="cannot be used") as caught:
+        Database()
+    assert "SECRET" not in str(caught.value)

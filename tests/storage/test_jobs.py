@@ -190,3 +190,11 @@ def test_an_unknown_job_points_to_the_list(database, number):
 def test_a_job_that_cannot_run_is_refused_at_once(fields, cure):
     with pytest.raises(ValidationError, match=cure):
         Submission(**{"target": "softmax", **fields})
+
+
+def test_resume_leaves_the_run_of_an_open_job_alone(database, warpsmith_here):
+    submit(database)
+    with closing(LeasedDatabase(lease := claim(database, RUNNER))) as leased:
+        begin_run(leased)
+    put_back(database, lease, "The service stopped.", is_failure=False)
+    assert "belongs to job 1" in warpsmith_here("resume", status=2).output

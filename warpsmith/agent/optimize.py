@@ -15,7 +15,7 @@ from warpsmith.agent.provider.batch import requests_in, write_requests
 from warpsmith.agent.provider.courier import Courier
 from warpsmith.agent.target import Captured
 from warpsmith.context.source import ContextSource
-from warpsmith.errors import BadInput
+from warpsmith.errors import BadInput, NoDevice
 from warpsmith.evaluators.device import Device, DeviceType
 from warpsmith.evaluators.evaluation import Task
 from warpsmith.storage.database import Database
@@ -152,7 +152,7 @@ class Optimizer:
 def _on_the_same_kind(runs: Sequence[Run], found: Device) -> list[Run]:
     for run in runs:
         if run.device.kind != found.kind:
-            raise BadInput(
+            raise NoDevice(
                 f"Run {run.id} was timed on {run.device.kind}, and this is {found.kind}. "
                 "Their times cannot be compared. Resume it on the same kind of device."
             )

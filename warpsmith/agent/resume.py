@@ -4,8 +4,9 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from warpsmith.agent.provider.batch import take_results
-from warpsmith.errors import BadInput
+from warpsmith.errors import BadInput, RunIsBusy
 from warpsmith.storage.database import Database
+from warpsmith.storage.jobs import find_job
 from warpsmith.storage.queries import find_bench, find_run, last_search
 from warpsmith.storage.records import Bench, Run
 
@@ -32,6 +33,12 @@ def chosen_runs(
         runs = [run for run in found if run.bench is None]
         for number in {run.bench for run in found if run.bench is not None}:
             runs += find_bench(database, number).runs
+    for run in runs:
+        if run.job and not find_job(database, run.job).ended:
+            raise RunIsBusy(
+                f"Run {run.id} belongs to job {run.job}, which the service resumes by itself. "
+                f"Name another run, or first use `warpsmith jobs cancel {run.job}`."
+            )
     return [find_run(database, number) for number in sorted({run.id for run in runs})]
 
 

@@ -23,7 +23,7 @@ _FORKS = multiprocessing.get_context("forkserver")
 
 
 def preload(*modules: str) -> None:
-    _FORKS.set_forkserver_preload(list(modules))
+    _FORKS.set_forkserver_preload(["warpsmith.service.forkserver", *modules])
 
 
 class Child:
@@ -84,9 +84,10 @@ class Child:
 
 def _live(work: Callable[[], None], until: float, leash: Connection, output: Connection) -> None:
     os.setsid()  # so that a terminal's Ctrl-C reaches the service alone
+    os.environ.pop("PYTHONSAFEPATH", None)
     for stream in (1, 2):
         os.dup2(output.fileno(), stream)
-    for ending in (signal.SIGINT, signal.SIGTERM):
+    for ending in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(ending, signal.default_int_handler)
     threading.Thread(target=_obey, args=(until, leash), daemon=True).start()
     try:

@@ -1,7 +1,6 @@
 """What a job's process does. It goes on from whatever an earlier try left in the database."""
 
-from collections.abc import Callable
-from contextlib import AbstractContextManager, closing
+from contextlib import closing
 
 from warpsmith.agent.optimize import Optimizer, Outcome
 from warpsmith.agent.resume import to_go_on, whole_model
@@ -15,9 +14,7 @@ from warpsmith.storage.journal import add_run
 from warpsmith.storage.leases import Lease, LeasedDatabase, finish, put_back
 from warpsmith.storage.queries import find_run
 from warpsmith.storage.records import Attempt, Run
-from warpsmith.workers.workers import Workers, open_workers
-
-OpenWorkers = Callable[[str | None], AbstractContextManager[Workers]]
+from warpsmith.workers.workers import open_workers
 
 
 class JobProgress:
@@ -41,10 +38,10 @@ class JobProgress:
         self._database.log(f"{attempt.candidate.name} is {evaluation.verdict.value}: {detail}")
 
 
-def perform(lease: Lease, open_workers: OpenWorkers = open_workers) -> None:
+def perform(lease: Lease) -> None:
     with closing(LeasedDatabase(lease)) as database:
         try:
-            if error := _search(database, open_workers).error:
+            if error := _search(database).error:
                 raise error
         except (InfraError, NoDevice, NoGpu) as error:  # the runner saw such a device just now
             put_back(database, lease, str(error), is_failure=True)
@@ -54,7 +51,7 @@ def perform(lease: Lease, open_workers: OpenWorkers = open_workers) -> None:
             finish(database, lease, "finished", _summary(database, _runs(database)))
 
 
-def _search(database: LeasedDatabase, open_workers: OpenWorkers) -> Outcome:
+def _search(database: LeasedDatabase) -> Outcome:
     work, runs = find_job(database, database.lease.job).work, _runs(database)
     progress = JobProgress(database)
     target = Target(work, files_of(database, database.lease.job))
@@ -66,10 +63,11 @@ def _search(database: LeasedDatabase, open_workers: OpenWorkers) -> Outcome:
         if target.is_model:
             model = target.captured(workers, progress)
             return optimizer.model(model, device.type, work.timeout, target.plan)
-        for context in target.contexts(database, device):
+        contexts = target.contexts(database, device)
+        for context, plan in zip(contexts, target.plans(len(contexts)), strict=True):
             if all(run.task.context.name != context.name for run in runs):
                 task = Task.of(context, device.type, work.timeout)
-                add_run(database, "optimize", task, device, target.plan)
+                add_run(database, "optimize", task, device, plan)
         return optimizer.resume(to_go_on(_runs(database), {}, lambda _: None))
 
 

@@ -11,7 +11,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
-from warpsmith.errors import LeaseLost, UnknownName
+from warpsmith.errors import LeaseLost, StorageFailed, UnknownName, WorkerFailed
 from warpsmith.service.child import Child
 from warpsmith.service.lookout import Lookout
 from warpsmith.storage.database import Database
@@ -22,6 +22,7 @@ from warpsmith.storage.schedules import queue_due
 
 RENEW_SECONDS = 2  # which is also how long a cancellation takes to be noticed
 STOP_SECONDS = 20  # for a job to store what it has, before it is killed
+REST_SECONDS = 30  # after a failed fork, so that another runner gets the job
 SAFE_SHARE = 0.9  # of a lease; a job's process is dead before another runner may take the job
 _log = logging.getLogger(__name__)
 
@@ -60,10 +61,11 @@ class JobRunner:
         self._name = f"{socket.gethostname()}-{os.getpid()}-{secrets.token_hex(2)}"
         self._lookout = Lookout()
         self._going: dict[Lease, _Going] = {}
-        self._renewed = -math.inf
+        self._renewed = self._rests_until = -math.inf
 
     def tick(self) -> None:
-        self._lookout.update()
+        if self._renewed > -math.inf:  # its first child takes a while, so first say that it lives
+            self._lookout.update()
         offers, problem = self._lookout.offers, self._lookout.problem
         runner = Runner(name=self._name, slots=self._slots, offers=offers, problem=problem)
         self._clear_ended()
@@ -74,18 +76,21 @@ class JobRunner:
                 _log.warning("A job's lease ran out", extra={"job": job})
             for job in queue_due(self._database):
                 _log.info("A schedule queued a job", extra={"job": job})
-        while len(self._going) < self._slots and self._start(runner):
-            pass
+        while len(self._going) < self._slots and time.monotonic() > self._rests_until:
+            if not self._start(runner):
+                break
 
     def close(self) -> None:
         """Its jobs go back into the queue, with what they have found."""
         try:
             for going in self._going.values():
                 going.stop()
-            while self._going:
+            deadline = time.monotonic() + STOP_SECONDS + RENEW_SECONDS
+            while self._going and time.monotonic() < deadline:
                 time.sleep(0.2)
-                self._clear_ended()
-                self._renew()
+                with suppress(StorageFailed):
+                    self._clear_ended()
+                    self._renew()
             report_gone(self._database, self._name)
         finally:
             self._lookout.close()
@@ -95,7 +100,12 @@ class JobRunner:
     def _start(self, runner: Runner) -> bool:
         until = self._safe_until()
         if lease := claim(self._database, runner, self._lease_seconds):
-            child = Child(partial(self._perform, lease), until, {"job": lease.job})
+            try:
+                child = Child(partial(self._perform, lease), until, {"job": lease.job})
+            except WorkerFailed as error:
+                self._rests_until = time.monotonic() + REST_SECONDS
+                put_back(self._database, lease, str(error), is_failure=False)
+                raise
             self._going[lease] = _Going(child)
             _log.info("A job started", extra={"job": lease.job, "try": lease.number})
         return lease is not None

@@ -15,7 +15,7 @@ from warpsmith.service.app import create_app
 from warpsmith.service.child import preload
 from warpsmith.service.logs import log_as_json
 from warpsmith.service.runner import JobRunner
-from warpsmith.service.webhooks import send_notices
+from warpsmith.service.webhooks import send_notice
 from warpsmith.serving.server import run_server
 from warpsmith.storage.database import Database
 from warpsmith.storage.tokens import first_token
@@ -55,19 +55,19 @@ class Loop(threading.Thread):
         self.join()
 
 
-def run_service(
-    host: str,
-    port: int,
-    jobs: int | None,
-    note: Callable[[str], None],
-    make_runner: Callable[[Database, int], JobRunner] = JobRunner,
-) -> None:
+def run_service(host: str, port: int, jobs: int | None, note: Callable[[str], None]) -> None:
     log_as_json()
     os.environ["WARPSMITH_HOME"] = str(home())  # a job changes its working folder
+    os.environ["PYTHONSAFEPATH"] = "1"  # or a random.py in this folder would stop every child
     has_cluster, loops = bool(os.environ.get("RAY_ADDRESS")), list[Loop]()
     # The embedded Ray must be imported after its settings are made.
     preload("torch", "warpsmith.service.job", *["ray"] * has_cluster)
     slots = (JOBS_ON_A_CLUSTER if has_cluster else 1) if jobs is None else jobs
+
+    def repeat(stack: ExitStack, name: str, step: Callable[[], None]) -> None:
+        loops.append(loop := Loop(name, step))
+        loop.start()
+        stack.callback(loop.close)
 
     @contextmanager
     def opened() -> Iterator[FastAPI]:
@@ -76,13 +76,10 @@ def run_service(
             app = create_app(database, host)
             if secret := first_token(database):
                 note(f"The first token, which may write, is shown only now: {secret}")
-            loops.append(Loop("webhooks", partial(send_notices, database)))
+            repeat(stack, "webhooks", partial(send_notice, database))
             if slots:
-                runner = stack.enter_context(closing(make_runner(database, slots)))
-                loops.append(Loop("runner", runner.tick))
-            for loop in loops:
-                loop.start()
-                stack.callback(loop.close)
+                runner = stack.enter_context(closing(JobRunner(database, slots)))
+                repeat(stack, "runner", runner.tick)
             _log.info("Started", extra={"database": database.location, "jobs": slots})
             yield app
             _log.info("Stopping")

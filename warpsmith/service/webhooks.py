@@ -14,8 +14,9 @@ _PLAIN = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;"})
 _log = logging.getLogger(__name__)
 
 
-def send_notices(database: Database) -> None:
-    while notice := take_notice(database):
+def send_notice(database: Database) -> None:
+    """One at a time, so that a slow webhook does not hold up the service's end."""
+    if notice := take_notice(database):
         if failure := _post(notice):
             _log.warning("A webhook failed", extra={"job": notice.job, "reason": failure})
         settle(database, notice, failure)
@@ -31,5 +32,5 @@ def _post(notice: Notice) -> str:
             "POST", notice.url, content=body, headers=headers, timeout=TIMEOUT_SECONDS
         ) as response:
             return "" if response.is_success else f"it answered {response.status_code}"
-    except (httpx.HTTPError, httpx.InvalidURL, UnicodeError) as error:
+    except Exception as error:  # a wrong proxy or certificate file raises none of httpx's own
         return f"it could not be reached ({type(error).__name__})"

@@ -112,7 +112,9 @@ def _engine(given: str | None) -> Engine:
             _make_sqlite_transactional(engine := create_engine(url))
             return engine
         if url.get_backend_name() not in ("postgres", "postgresql"):
-            raise ValueError(f"warpsmith does not run on {url.get_backend_name()}")
+            raise ArgumentError(f"warpsmith does not run on {url.get_backend_name()}")
+        if "@" in (url.host or ""):
+            raise ArgumentError("an @ in its password must be written as %40")
         url = url.set(drivername="postgresql+psycopg", query={**_POSTGRESQL_OPTIONS, **url.query})
         engine = create_engine(url, pool_pre_ping=True)
     except ImportError as error:
@@ -120,7 +122,9 @@ def _engine(given: str | None) -> Engine:
             f"WARPSMITH_DATABASE_URL needs a driver: {error}. Install warpsmith[service]."
         ) from error
     except (ArgumentError, ValueError) as error:
-        raise StorageFailed(f"WARPSMITH_DATABASE_URL cannot be used: {error}. {cure}") from error
+        # The text that was taken for a port may be the password.
+        cause = error if isinstance(error, ArgumentError) else "its port is no number"
+        raise StorageFailed(f"WARPSMITH_DATABASE_URL cannot be used: {cause}. {cure}") from None
 
     @event.listens_for(engine, "connect")
     def configure(connection: Any, _: object) -> None:

@@ -125,6 +125,7 @@ def _held(session: Session, lease: Lease) -> JobRow:
 
 
 def _put_back(session: Session, row: JobRow, reason: str, is_failure: bool) -> None:
+    now = clock(session)  # between two changes of the row, it could deadlock with its schedule
     row.failures += is_failure
     if row.is_cancelling:
         end(session, row, "cancelled", row.reason)
@@ -132,7 +133,7 @@ def _put_back(session: Session, row: JobRow, reason: str, is_failure: bool) -> N
         end(session, row, "failed", f"It was tried {MOST_FAILURES} times. {reason}")
     else:
         pause = timedelta(seconds=FIRST_PAUSE_SECONDS << (row.failures - 1) if is_failure else 0)
-        row.status, row.runner, row.until = "queued", None, clock(session) + pause
+        row.status, row.runner, row.until = "queued", None, now + pause
         row.reason = f"It will be resumed. {reason}"
         free_runs(session, row)
         add_event(session, row.id, row.reason)

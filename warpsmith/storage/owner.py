@@ -1,17 +1,24 @@
 """The process that a run belongs to."""
 
+import os
 import socket
+from functools import cache
 
 import psutil
 
 from warpsmith.storage.row import Document
 
 CLOCK_STEP_SECONDS = 5  # a process's start time moves when the system's clock is adjusted
-_THIS = psutil.Process()
 
 
 def this_process() -> Document:
-    return {"host": socket.gethostname(), "pid": _THIS.pid, "born": _THIS.create_time()}
+    return {"host": socket.gethostname(), "pid": os.getpid(), "born": _birth(os.getpid())}
+
+
+@cache
+def _birth(pid: int) -> float:
+    """Read once, so that it stays equal to the stored one."""
+    return psutil.Process(pid).create_time()
 
 
 def is_alive_here(owner: Document) -> bool:
