@@ -6,7 +6,7 @@ from functools import partial
 from warpsmith.context.context import label
 from warpsmith.service.dashboard.formats import NONE, duration, in_units, in_zone, times
 from warpsmith.service.dashboard.plot import Axis, Plot
-from warpsmith.service.dashboard.tree import Node, overall_time
+from warpsmith.service.dashboard.tree import Node, comparisons, mean_over
 from warpsmith.service.dashboard.workloads import Comparison
 from warpsmith.storage.overview import ReleaseSummary
 from warpsmith.storage.records import Run
@@ -82,16 +82,15 @@ def progress(run: Run, nodes: Sequence[Node]) -> Plot | None:
     best: Sequence[float] = ()
     steps = []
     for position, node in enumerate(nodes, start=1):
-        if node.times:
-            best = list(map(min, best or node.times, node.times))
-            steps.append((position, node, overall_time(run, node.times), overall_time(run, best)))
+        if taken := [each.time for each in node.measured]:
+            best = list(map(min, best or taken, taken))
+            steps.append((position, node, mean_over(run, taken), mean_over(run, best)))
     if not steps:
         return None
-    baseline, floors = (
-        overall_time(run, [b.best for b in run.baselines]),
-        [b.floor for b in run.baselines],
-    )
-    floor = overall_time(run, floors) if all(floors) else None
+    baselines = [row.baseline for row in comparisons(run, nodes) if row.baseline]
+    baseline = mean_over(run, [each.best for each in baselines])
+    floors = [each.floor for each in baselines]
+    floor = mean_over(run, floors) if all(floors) else None
     heights = [baseline, floor or baseline, *(time for step in steps for time in step[2:])]
     x = Axis.counting("Candidate", 1, len(nodes))
     y = Axis.log("Time", heights, partial(duration, is_round=True))

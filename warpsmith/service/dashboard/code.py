@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from difflib import SequenceMatcher
 from functools import lru_cache
+from itertools import groupby
 from typing import Literal, NamedTuple
 
 from pygments.lexers.c_cpp import CppLexer
@@ -27,6 +28,7 @@ _COLOURS = {
     Name.Class: "name",
     Name.Decorator: "name",
 }
+_BLOCK = re.compile(r'(\w*""")(.*)(""")', re.DOTALL)
 _NATIVE = re.compile(r'^\s*(#include\b|extern "C"|__global__)', re.MULTILINE)
 _PYTHON, _CPP = PythonLexer(), CppLexer()
 
@@ -86,18 +88,12 @@ def _pieces(source: str) -> Iterator[Piece]:
     if len(source) > LONGEST_COLOURED:
         yield "", source
         return
-    parts = source.split('"""')
-    is_closed = len(parts) % 2 == 1
-    native = {n for n in range(1, len(parts), 2) if is_closed and _NATIVE.search(parts[n])}
-    python = ""
-    for position, part in enumerate(parts):
-        if position in native:
-            yield from _coloured(_PYTHON, python)
-            yield from [("string", '"""'), *_coloured(_CPP, part), ("string", '"""')]
-            python = ""
+    for colour, run in groupby(_coloured(_PYTHON, source), key=lambda piece: piece[0]):
+        text = "".join(part for _, part in run)
+        if colour == "string" and _NATIVE.search(text) and (block := _BLOCK.fullmatch(text)):
+            yield from [(colour, block[1]), *_coloured(_CPP, block[2]), (colour, block[3])]
         else:
-            python += part if position == 0 or position - 1 in native else f'"""{part}'
-    yield from _coloured(_PYTHON, python)
+            yield colour, text
 
 
 def _coloured(lexer: PythonLexer | CppLexer, text: str) -> Iterator[Piece]:

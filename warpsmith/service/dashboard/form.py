@@ -87,8 +87,8 @@ class Form:
         if not self.files:
             self.faults.setdefault("files", "Choose a context file, with the files it imports.")
             return values
-        with self.blaming("main"):
-            main = given.get("main")
+        with self.blaming("main_file"):
+            main = given.get("main_file")
             values["target"] = file_named(main, self.files) if main else main_file(self.files)
         with self.blaming("own"):
             values["own"] = file_named(given["own"], self.files) if "own" in given else None
@@ -103,6 +103,10 @@ class Form:
             except BadInput:
                 cure = "Name each axis once with its size, as in tokens=8,hidden=4096."
                 self.faults.setdefault("workloads", f"{line!r} is no workload. {cure}")
+        try:
+            Variant.parse(given.get("dtype"))
+        except BadInput:
+            self.faults["dtype"] = "Choose one of these."
         if "fallback_model" in given and "model" not in given:
             self.faults["model"] = "A fallback needs a model to stand in for. Name that here."
         is_priced = bool(given.keys() & {*_PRICES, "max_cost"})

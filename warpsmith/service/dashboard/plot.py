@@ -24,7 +24,7 @@ class Axis:
         middle, half = (min(logs) + max(logs)) / 2, max(max(logs) - min(logs), math.log10(2)) / 2
         low, high = (10 ** (middle + sign * half * (1 + 3 * PADDING)) for sign in (-1, 1))
         decades = range(math.floor(math.log10(low)), math.ceil(math.log10(high)))
-        for steps in ((1, 1.5, 2, 3, 5, 7), (1, 2, 5), (1, 3), (1,)):
+        for steps in ((1, 1.5, 2, 3, 4, 5, 7), (1, 2, 5), (1, 3), (1,)):
             ticks = [t for d in decades for step in steps if low <= (t := step * 10.0**d) <= high]
             if len(ticks) <= MOST_TICKS:
                 break

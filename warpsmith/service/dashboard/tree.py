@@ -4,14 +4,29 @@ import re
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from warpsmith.agent.history import History
-from warpsmith.evaluators.evaluation import Evaluation, overall_speedup
+from warpsmith.evaluators.evaluation import Baseline, Evaluation, Lead, overall_speedup
 from warpsmith.kernels.candidate import Candidate
 from warpsmith.service.dashboard.workloads import Comparison
 from warpsmith.storage.records import Attempt, Run
 
 DEEPEST = 6  # levels that are indented; a longer line of repairs would leave no room for names
+
+
+class Measured(NamedTuple):
+    """A candidate's best configuration on one workload."""
+
+    time: float
+    baseline: Baseline
+    """The one measured in turns with it, if there is a lead. The machine may drift in a run."""
+    lead: Lead | None
+    """None while the time is the sandbox's claim."""
+
+    @property
+    def speedup(self) -> float:
+        return self.baseline.best / self.time
 
 
 @dataclass(frozen=True)
@@ -20,8 +35,8 @@ class Node:
     digest: str
     decisive: Evaluation | None
     """None until it is judged."""
-    times: tuple[float, ...]
-    """Of its best configuration on each workload. Empty, unless it is correct and was timed."""
+    measured: tuple[Measured, ...]
+    """One for each workload. Empty, unless it is correct and was timed."""
     speedup: float | None
     wins: int
     request: int | None
@@ -29,6 +44,10 @@ class Node:
     parent: Candidate | None = None
     rails: tuple[bool, ...] = ()
     """For each level above it, whether more candidates follow on that level."""
+
+    @property
+    def is_claimed(self) -> bool:
+        return any(each.lead is None for each in self.measured)
 
 
 def nodes_of(run: Run, candidates: Sequence[Candidate], attempts: Sequence[Attempt]) -> list[Node]:
@@ -43,14 +62,14 @@ def nodes_of(run: Run, candidates: Sequence[Candidate], attempts: Sequence[Attem
     nodes = []
     for candidate in candidates:
         is_examined = any(each.evaluation.stage == "examine" for each in history.of(candidate))
-        times = _times(history, candidate) if is_examined and run.baselines else ()
+        measured = _measured(history, candidate) if is_examined else ()
         reply = re.fullmatch(r"reply_(\d{1,9})", candidate.name) if run.plan.model else None
         node = Node(
             candidate=candidate,
             digest=candidate.digest,
             decisive=history.decisive(candidate) if is_examined else last.get(candidate.source),
-            times=times,
-            speedup=history.speedup_of(list(times)) if times else None,
+            measured=measured,
+            speedup=mean_over(run, [each.speedup for each in measured]) if measured else None,
             wins=winners.count(candidate.source),
             request=int(reply[1]) if reply and candidate.origin == "model" else None,
             parent=earlier.get(candidate.parent),
@@ -60,11 +79,19 @@ def nodes_of(run: Run, candidates: Sequence[Candidate], attempts: Sequence[Attem
     return nodes
 
 
-def _times(history: History, candidate: Candidate) -> tuple[float, ...]:
+def _measured(history: History, candidate: Candidate) -> tuple[Measured, ...]:
     """As `History.times`, which would ask for each workload anew whether an attempt stands."""
     timed = [a for a in history.of(candidate) if a.evaluation.timings and history.stands(a.entry)]
-    workloads = range(len(history.task.workloads) if timed else 0)
-    return tuple(min(history.time_of(attempt, n) for attempt in timed) for n in workloads)
+    was_confirmed = any(each.evaluation.leads for each in history.of(candidate))
+    found = []
+    for position, baseline in enumerate(history.baselines if timed else ()):
+        leads = [history.lead_of(each, position) if was_confirmed else None for each in timed]
+        times = [
+            (x or a.evaluation.timings[position]).time for a, x in zip(timed, leads, strict=True)
+        ]
+        lead = leads[times.index(min(times))]
+        found.append(Measured(min(times), lead.baseline if lead else baseline, lead))
+    return tuple(found)
 
 
 def as_tree(nodes: Sequence[Node]) -> list[Node]:
@@ -84,15 +111,16 @@ def comparisons(run: Run, nodes: Sequence[Node]) -> list[Comparison]:
     """Each workload with its winner, or else with the fastest candidate so far."""
     found, winners = [], run.winners
     for position, workload in enumerate(run.task.workloads):
+        measured = [node.measured[position] for node in nodes if node.measured]
         if won := winners.get(position):
             found.append(Comparison(workload, won.lead.baseline, won.entry, won.lead))
+        elif best := min(measured, key=lambda each: each.time, default=None):
+            found.append(Comparison(workload, best.baseline, claim=best.time))
         else:
-            claim = min((node.times[position] for node in nodes if node.times), default=None)
-            baseline = run.baselines[position] if run.baselines else None
-            found.append(Comparison(workload, baseline, claim=claim))
+            found.append(Comparison(workload, run.baselines[position] if run.baselines else None))
     return found
 
 
-def overall_time(run: Run, times: Sequence[float]) -> float:
-    """The same mean as that of the speedups, so that the ratio of two is their speedup."""
-    return overall_speedup(times, run.task.workloads)
+def mean_over(run: Run, figures: Sequence[float]) -> float:
+    """Times take the same mean as speedups, so that the ratio of two is their speedup."""
+    return overall_speedup(figures, run.task.workloads)

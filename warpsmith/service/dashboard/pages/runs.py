@@ -7,7 +7,7 @@ from warpsmith.service.dashboard.charts import progress
 from warpsmith.service.dashboard.code import diff, lines_of
 from warpsmith.service.dashboard.paging import ROWS, Cursor, Number, by_key, by_position
 from warpsmith.service.dashboard.rendering import TheDatabase, page
-from warpsmith.service.dashboard.tree import as_tree, comparisons, nodes_of, overall_time
+from warpsmith.service.dashboard.tree import as_tree, comparisons, mean_over, nodes_of
 from warpsmith.storage.exchange import Usage
 from warpsmith.storage.queries import find_run
 from warpsmith.storage.run_list import list_runs
@@ -33,14 +33,15 @@ def run(request: Request, database: TheDatabase, number: Number, start: Cursor =
     run = find_run(database, number)
     nodes = nodes_of(run, *candidates_and_attempts(database, number))
     rows = comparisons(run, nodes)
+    baselines = [row.baseline.best for row in rows if row.baseline]
     best = [time for row in rows if (time := row.lead.time if row.lead else row.claim)]
     return page(
         request,
         "run.html",
         run=run,
         rows=rows,
-        best=overall_time(run, best) if len(best) == len(rows) else None,
-        baseline=overall_time(run, [b.best for b in run.baselines]) if run.baselines else None,
+        best=mean_over(run, best) if len(best) == len(rows) else None,
+        baseline=mean_over(run, baselines) if len(baselines) == len(rows) else None,
         candidates=len(nodes),
         correct=sum(bool(n.decisive and n.decisive.verdict == "correct") for n in nodes),
         tree=by_position(as_tree(nodes), start, CANDIDATES_ON_A_PAGE),
@@ -64,7 +65,6 @@ def candidate(
         run=run,
         node=node,
         evaluations=by_position(evaluations, start),
-        leads={(lead.workload, lead.time): lead for each in evaluations for lead in each.leads},
         profiles=next((each.profiles for each in reversed(evaluations) if each.profiles), ()),
         changes=diff(node.parent.source, node.candidate.source) if node.parent else (),
         source=lines_of(node.candidate.source),
