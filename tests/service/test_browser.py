@@ -73,7 +73,7 @@ def test_a_scheduled_job_finds_a_winner_that_is_read_and_rolled_back(service, vi
     page.get_by_label("Time zone").fill("Europe/Berlin")
     page.get_by_label("Op", exact=True).select_option("cross_entropy")
     page.get_by_label("Device").fill("cpu")
-    page.get_by_label("Workloads").fill("rows=16,vocab=4096")
+    page.get_by_label("Workloads").fill("rows=16,vocab=4096\nrows=4,vocab=32000")
     page.get_by_role("button", name="Create the schedule").click()
     expect(page.get_by_text(re.compile(r"Next on \w+ 29 Feb \d+, 03:00 CET"))).to_be_visible()
     page.get_by_role("button", name="Run now").click()

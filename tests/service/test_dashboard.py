@@ -316,3 +316,10 @@ def test_a_database_that_fails_gets_a_page_that_keeps_its_place_secret(client, s
     for visitor in (stranger, client):
         shown = Page(visitor.get("/"), 503).text
         assert "The database does not answer" in shown and database.location not in shown
+
+
+def test_a_first_winner_that_waits_is_not_called_missing(client, searched):
+    searched(becomes="waiting")
+    for address in ("/", "/ops/softmax"):
+        page = Page(client.get(address, follow_redirects=True))
+        assert "/approvals/1" in page.all("href") and "No winner" not in page.text

@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from sqlalchemy import event, select, text
+from sqlalchemy import event, text
 
 from benchmarks.history import fill
 from benchmarks.pages import addresses
@@ -46,22 +46,16 @@ def test_paging_loses_and_repeats_no_row(client, database):
 
 def lengthen(database):
     """Puts 2,000 short copies of its first row before each table's history."""
-    changes = {"digest": "n", "key": "n", "number": "-n - 99", "created": "'2001-01-01 00:00:00'"}
-    changes |= dict.fromkeys(("routes", "details", "survey", "request"), "'[]'")
-    changes |= {"id": "-n", "source": "''", "state": "'declined'", "job_id": "-n"}
-    kept = ("schedules", "runners", "tokens", "sign_ins", "benches", "notices")
+    changes = dict.fromkeys(("id", "job_id", "run_id", "candidate_id", "evaluation_id"), "-n")
+    changes |= dict.fromkeys(("routes", "details", "survey", "request", "source"), "'[]'")
+    changes |= {"digest": "n", "key": "n", "number": "-n - 99", "state": "'declined'"}
+    changes |= {"created": "'2001-01-01 00:00:00'"}
+    copies = "WITH RECURSIVE c(n) AS (VALUES (1) UNION SELECT n + 1 FROM c WHERE n < 2000)"
     with database.transaction() as session:
         for table in RunRow.metadata.sorted_tables:
-            if table.name not in kept and session.scalar(select(table.c.id).limit(1)):
-                links_to = {"run_id": "-n", "candidate_id": "-n", "evaluation_id": "-n"}
-                values = ", ".join((changes | links_to).get(c.name, f'"{c.name}"') for c in table.c)
-                names = ", ".join(f'"{c.name}"' for c in table.c)
-                copies = (
-                    "WITH RECURSIVE c(n) AS (VALUES (1) UNION SELECT n + 1 FROM c WHERE n < 2000)"
-                )
-                first = f"(SELECT * FROM {table.name} ORDER BY id LIMIT 1)"
-                session.execute(
-                    text(
-                        f"{copies} INSERT INTO {table.name} ({names}) SELECT {values} FROM c, {first}"
-                    )
-                )
+            if table.name not in ("schedules", "runners", "tokens"):
+                names = [f'"{column.name}"' for column in table.c]
+                values = ", ".join(changes.get(name.strip('"'), name) for name in names)
+                rows = f"SELECT {values} FROM c, (SELECT * FROM {table.name} ORDER BY id LIMIT 1)"
+                into = f"INSERT INTO {table.name} ({', '.join(names)})"
+                session.execute(text(f"{copies} {into} {rows}"))

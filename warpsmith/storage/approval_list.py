@@ -33,3 +33,12 @@ def approval_summaries(
     with database.reading() as session:
         rows = session.execute(query.order_by(ApprovalRow.id.desc()).limit(limit))
         return [ApprovalSummary.model_validate(row, from_attributes=True) for row in rows]
+
+
+def waiting_by_op(database: Database) -> dict[tuple[str, str], int]:
+    """Their ids, by name and kind of device. At most one waits for each."""
+    query = select(ApprovalRow.name, ApprovalRow.device_kind, ApprovalRow.id)
+    with database.reading() as session:
+        return {
+            (name, kind): id for name, kind, id in session.execute(query.filter_by(state="waiting"))
+        }

@@ -20,6 +20,7 @@ from warpsmith.service.dashboard.pages import (
     sign_in,
     workers,
 )
+from warpsmith.service.dashboard.rendering import compile_templates
 from warpsmith.storage.database import Database
 
 __all__ = ["add_dashboard", "error_page"]
@@ -28,6 +29,7 @@ __all__ = ["add_dashboard", "error_page"]
 def add_dashboard(app: FastAPI, database: Database) -> None:
     """The app's middleware must check access, and set `request.state.token`."""
     app.state.database = database
+    compile_templates()
     for module in (overview, ops, runs, jobs, schedules, approvals, workers, endpoints, sign_in):
         app.include_router(module.router, include_in_schema=False)
     app.mount("/static", StaticFiles(directory=Path(__file__).parent / "static"))

@@ -1,6 +1,7 @@
 """The form for a job or a schedule. Each fault is told beside its field."""
 
 import json
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -30,6 +31,12 @@ DEFAULTS = {"source": "op", "needs_approval": "on", "cron": "0 3 * * *", "zone":
 _PRICES = ("prompt_price", "reply_price")
 _TARGETS = {"op": "op", "model": "hub_name", "files": "files"}
 """The field that holds the target, for each source."""
+_PLAINER = {
+    "missing": "Fill this in.",
+    "int_parsing": "Give a whole number.",
+    "float_parsing": "Give a number, like 2.5.",
+}
+"""In place of pydantic's messages."""
 _NOT_AS_TYPED = {"target", "own", "files", "workloads", "price", "for_serving", "needs_approval"}
 
 
@@ -57,12 +64,13 @@ class Form:
             is_explained = bool(self.faults)
             for fault in error.errors():
                 name, *rest = fault["loc"] or ("target",)
-                message = f"{fault['msg'].removeprefix('Value error, ').rstrip('.')}."
+                message = fault["msg"].removeprefix("Value error, ").rstrip(".") + "."
+                message = re.sub(r"^(Input|String|Tuple|Dictionary) should", "It must", message)
                 place = _PRICES[rest == [1]] if name == "price" else str(name)
                 if name != "target" or not is_explained:
                     self.faults.setdefault(
                         _TARGETS[source] if name == "target" else place,
-                        "Fill this in." if fault["type"] == "missing" else message,
+                        _PLAINER.get(fault["type"], message),
                     )
             return None
         return None if self.faults else submission

@@ -32,6 +32,12 @@ _TEMPLATES.filters |= {each.__name__: each for each in (*formats.FILTERS, label,
 _TEMPLATES.globals["links"] = links
 
 
+def compile_templates() -> None:
+    """Or each page's first visitor would wait a tenth of a second for it."""
+    for name in _TEMPLATES.list_templates():
+        _TEMPLATES.get_template(name)
+
+
 async def _database(request: Request) -> Database:
     database: Database = request.app.state.database
     return database

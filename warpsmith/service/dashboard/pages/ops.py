@@ -14,6 +14,7 @@ from warpsmith.service.dashboard.download import download
 from warpsmith.service.dashboard.paging import Cursor, by_key
 from warpsmith.service.dashboard.rendering import TheDatabase, can_write, page, see
 from warpsmith.service.dashboard.workloads import Comparison
+from warpsmith.storage.approval_list import waiting_by_op
 from warpsmith.storage.database import Database
 from warpsmith.storage.figures import share_of_floor, speedup_of
 from warpsmith.storage.overview import ReleaseSummary, list_ops, list_releases, standing_release
@@ -58,6 +59,7 @@ def op(
         releases=by_key(listed, lambda each: each.number, RELEASES_ON_A_PAGE),
         trend=release_trend(recent) if recent else None,
         runs=runs,
+        approval=waiting_by_op(database).get((name, device)),
         **(_details(database, shown, kernel) if shown else {}),
     )
 

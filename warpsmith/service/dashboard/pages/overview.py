@@ -8,9 +8,11 @@ from statistics import geometric_mean
 
 from fastapi import APIRouter, Request, Response
 
+from warpsmith.service.dashboard.pages.workers import is_starting
 from warpsmith.service.dashboard.paging import Cursor, by_position
 from warpsmith.service.dashboard.plot import sparkline
 from warpsmith.service.dashboard.rendering import TheDatabase, page
+from warpsmith.storage.approval_list import waiting_by_op
 from warpsmith.storage.endpoints import list_endpoints
 from warpsmith.storage.jobs import count_jobs, list_jobs
 from warpsmith.storage.overview import OpSummary, list_ops, trends
@@ -65,12 +67,13 @@ def overview(
     endpoints = list_endpoints(database)
     runners = live_runners(database)
     problems = {offer.node: offer.problem for r in runners for offer in r.offers if offer.problem}
-    problems |= {runner.name: runner.problem for runner in runners if runner.problem}
+    problems |= {r.name: r.problem for r in runners if r.problem and not is_starting(r)}
     return page(
         request,
         "overview.html",
         ops=ops,
         find=find,
+        approvals=waiting_by_op(database),
         devices={kind: DeviceSummary.of(each) for kind, each in by_kind.items()},
         trends={release: (each, sparkline(each)) for release, each in speedups.items() if each},
         open_jobs=count_jobs(database),

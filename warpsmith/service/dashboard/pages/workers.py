@@ -1,13 +1,22 @@
 """The devices that jobs can run on, and the service processes that hand them out."""
 
+from datetime import timedelta
+
 from fastapi import APIRouter, Request, Response
 
 from warpsmith.service.dashboard.paging import Cursor, by_position
 from warpsmith.service.dashboard.rendering import TheDatabase, page
 from warpsmith.storage.jobs import count_jobs
-from warpsmith.storage.runners import live_runners
+from warpsmith.storage.row import now
+from warpsmith.storage.runners import Runner, live_runners
+
+STARTING = timedelta(minutes=1)  # until then, knowing of no devices is no cause for alarm
 
 router = APIRouter()
+
+
+def is_starting(runner: Runner) -> bool:
+    return not runner.offers and runner.created is not None and now() - runner.created < STARTING
 
 
 @router.get("/workers")
@@ -21,6 +30,7 @@ def workers(request: Request, database: TheDatabase, start: Cursor = None) -> Re
         request,
         "workers.html",
         runners=runners,
+        starting=list(filter(is_starting, runners)),
         offers=by_position(offers, start),
         usable=[offer for offer in offers if not offer.problem],
         counts=count_jobs(database),
