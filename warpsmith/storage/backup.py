@@ -27,6 +27,8 @@ def back_up(database: Database, path: Path) -> None:
     partial = Path(name)
     try:
         _copy(database.location, partial)
+        with partial.open("r+b") as file:
+            os.fsync(file)
         partial.replace(path)
     except (sqlite3.Error, OSError) as error:
         raise StorageFailed(
@@ -42,6 +44,7 @@ def _copy(location: str, path: Path) -> None:
         closing(sqlite3.connect(location, timeout=BUSY_MILLISECONDS / 1000)) as source,
         closing(sqlite3.connect(path)) as copy,
     ):
+        copy.execute("PRAGMA synchronous = OFF")  # writers need not wait for the disk too
         # With a read under way, a lock that is never freed ends in an error. The copy alone
         # would wait for ever.
         source.execute("BEGIN")

@@ -6,7 +6,7 @@ from typing import Any
 
 from sqlalchemy import select, true
 
-from warpsmith.evaluators.evaluation import Lead
+from warpsmith.evaluators.evaluation import Evaluation, Lead
 from warpsmith.storage.database import Database
 from warpsmith.storage.records import Route
 from warpsmith.storage.tables import ApprovalRow, CandidateRow, EvaluationRow, ReleaseRow
@@ -39,7 +39,7 @@ def runs_behind_routes(database: Database) -> set[int]:
         query = select(EvaluationRow.id, CandidateRow.run_id, EvaluationRow.details)
         query = query.join(CandidateRow).where(CandidateRow.digest == digest)
         for _, run, details in _in_steps(database, query, EvaluationRow.id):
-            if found := wanted & {_key(Lead.model_validate(each)) for each in details["leads"]}:
+            if found := wanted & set(map(_key, Evaluation.model_validate(details).leads)):
                 runs.add(run)
                 wanted -= found
             if not wanted:

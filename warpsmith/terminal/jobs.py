@@ -143,7 +143,7 @@ def _print_job(client: "Client", job: "JobWithFailure", as_json: bool) -> None:
     if as_json:
         results = [run.model_dump(mode="json") for run in runs]
         return print_json(job.model_dump(mode="json") | {"results": results})
-    say(f"Job {job.id}, for {job.work.target}, is {_state(job)}. {job.reason}".strip())
+    say(f"Job {job.id}, for {job.work.target}: {_state(job)}. {job.reason}".strip())
     origin = f"the schedule {job.schedule}" if job.schedule else job.author
     say(f"Submitted by {origin} at {moment(job.created)}.")
     for run in runs:

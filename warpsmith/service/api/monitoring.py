@@ -1,6 +1,8 @@
 """The routes that a probe and Prometheus ask."""
 
-from fastapi import APIRouter, Request
+from typing import Any
+
+from fastapi import APIRouter, Request, Response
 from fastapi.responses import PlainTextResponse
 from sqlalchemy import select
 
@@ -8,6 +10,8 @@ from warpsmith.service.api.errors import documented
 from warpsmith.service.api.replies import Health
 from warpsmith.service.api.routing import Stored
 from warpsmith.storage.service_tables import TokenRow
+
+_TEXT: dict[int | str, dict[str, Any]] = {200: {"content": {"text/plain": {}}}}
 
 router = APIRouter(tags=["monitoring"], generate_unique_id_function=lambda route: route.name)
 
@@ -20,7 +24,7 @@ def get_health(database: Stored) -> Health:
     return Health(status="ok")
 
 
-@router.get("/metrics", response_class=PlainTextResponse)
+@router.get("/metrics", response_class=Response, responses=_TEXT | documented(400, 401, 403, 503))
 def get_metrics(request: Request) -> PlainTextResponse:
     """In Prometheus's text format."""
     text = request.app.state.metrics.text()
