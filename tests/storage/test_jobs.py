@@ -1,3 +1,5 @@
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from functools import partial
@@ -198,3 +200,12 @@ def test_resume_leaves_the_run_of_an_open_job_alone(database, warpsmith_here):
         begin_run(leased)
     put_back(database, lease, "The service stopped.", is_failure=False)
     assert "belongs to job 1" in warpsmith_here("resume", status=2).output
+
+
+def test_checking_a_job_does_not_load_torch():
+    code = (
+        "import sys; from warpsmith.storage.work import Submission;"
+        "Submission(target='softmax', dtype='half', workloads=['rows=1']);"
+        "sys.exit('torch' in sys.modules)"
+    )
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0

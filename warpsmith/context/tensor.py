@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 
 _ALIASES = {
     "bf16": "bfloat16",
+    "half": "float16",
+    "float": "float32",
     **{f"{short}{bits}": f"float{bits}" for short in ("fp", "f") for bits in (16, 32, 64)},
     **{f"i{bits}": f"int{bits}" for bits in (8, 16, 32, 64)},
     "u8": "uint8",

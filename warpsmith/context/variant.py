@@ -2,13 +2,12 @@
 
 import re
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import replace
 
 from warpsmith.context.axes import Sizes
 from warpsmith.context.context import Context, Workload
-from warpsmith.context.tensor import dtype_name, dtype_named, plain_axis
-from warpsmith.errors import BadInput, BrokenContext
+from warpsmith.context.tensor import full_name, plain_axis
+from warpsmith.errors import BadInput
 from warpsmith.value import Value
 
 _DTYPES = ("float32", "float16", "bfloat16")
@@ -30,7 +29,7 @@ class Variant(Value, frozen=True):
         batch_invariant: str | None = None,
     ) -> "Variant":
         return cls(
-            dtype=None if dtype is None else _activation_dtype(dtype),
+            dtype=None if dtype is None else activation_dtype(dtype),
             workloads=tuple(map(_sizes, workloads or ())),
             batch_invariant=batch_invariant,
         )
@@ -54,10 +53,9 @@ class Variant(Value, frozen=True):
         return [sizes for n, sizes in enumerate(filled) if sizes not in filled[:n]] or usual
 
 
-def _activation_dtype(text: str) -> str:
-    with suppress(BrokenContext):
-        if (name := dtype_name(dtype_named(text))) in _DTYPES:
-            return name
+def activation_dtype(text: str) -> str:
+    if (name := full_name(text)) in _DTYPES:
+        return name
     raise BadInput(f"--dtype must be one of fp32, fp16, bf16, not {text!r}.")
 
 

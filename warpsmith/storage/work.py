@@ -39,7 +39,7 @@ Count = Annotated[int, Field(ge=0, le=LARGEST_NUMBER)]
 Amount = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 
 
-class Work(Value, frozen=True):
+class Work(Value, frozen=True, use_attribute_docstrings=True):
     """The arguments of `warpsmith optimize`."""
 
     target: Line

@@ -6,14 +6,13 @@ from pathlib import Path
 
 from warpsmith.context.context import MAX_WORKLOADS
 from warpsmith.context.definition import Format
+from warpsmith.context.flashinfer.places import definition_file, workload_file
 from warpsmith.context.flashinfer.rows import (
     Row,
-    definition_file,
     grouped,
     read_rows,
     rows_at,
     spread,
-    workload_file,
 )
 from warpsmith.context.flashinfer.specification import Specification, read_specification
 from warpsmith.context.flashinfer.translation import Translation

@@ -15,8 +15,6 @@ from warpsmith.context.flashinfer.json_file import Record, composed, read_json_l
 from warpsmith.context.flashinfer.specification import Specification
 from warpsmith.errors import BrokenContext, UnreadableFile, suggestion
 
-_SOL_DEFINITION, _SOL_WORKLOADS = "definition.json", "workload.jsonl"
-
 
 def _number(value: object) -> object:
     if not (isinstance(value, int | float) and math.isfinite(value)):
@@ -58,26 +56,6 @@ class Row:
     def names(self, kind: str) -> list[str]:
         """Of the inputs that come from this kind of source."""
         return [name for name, source in self.sources.items() if source.type == kind]
-
-
-def workload_file(definition: Path) -> Path:
-    """Where the two formats keep it, whether it exists or not."""
-    folder = definition.resolve().parent
-    if definition.name == _SOL_DEFINITION:
-        return definition.with_name(_SOL_WORKLOADS)
-    return _mirrored(folder, "definitions", "workloads") / f"{definition.stem}.jsonl"
-
-
-def definition_file(workloads: Path) -> Path:
-    folder = workloads.resolve().parent
-    if (folder / _SOL_DEFINITION).exists():
-        return workloads.with_name(_SOL_DEFINITION)
-    return _mirrored(folder, "workloads", "definitions") / f"{workloads.stem}.json"
-
-
-def _mirrored(folder: Path, ours: str, theirs: str) -> Path:
-    top = next((each for each in (folder, folder.parent) if each.name == ours), None)
-    return top.with_name(theirs) / folder.relative_to(top) if top else folder
 
 
 def read_rows(path: Path, specification: Specification) -> list[Row]:

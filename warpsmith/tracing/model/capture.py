@@ -12,8 +12,9 @@ import torch
 
 from warpsmith.context.capture import Capture
 from warpsmith.context.context import label
-from warpsmith.context.tensor import dtype_name, dtype_named
+from warpsmith.context.tensor import dtype_named
 from warpsmith.context.text import summary
+from warpsmith.context.variant import activation_dtype
 from warpsmith.errors import BadInput, CannotTrace, WarpsmithError
 from warpsmith.evaluators.device import Device, DeviceType
 from warpsmith.evaluators.lock import exclusive
@@ -29,7 +30,6 @@ from warpsmith.tracing.model.traffic import Subject, Traffic
 
 LONGEST_PREFIX = 48
 _CURE = "Capture a Python file whose `model` runs on its `example_inputs`."
-_DTYPES = (torch.float32, torch.float16, torch.bfloat16)
 
 
 def capture_model(
@@ -62,15 +62,13 @@ def prefix_of(subject: Subject) -> str:
     stem = Path(subject.model).resolve().name.removesuffix(".py")
     words = [
         stem[:LONGEST_PREFIX],
-        *([dtype_name(model_dtype(subject.dtype))] if subject.dtype else []),
+        *([activation_dtype(subject.dtype)] if subject.dtype else []),
     ]
     return re.sub(r"[\W_]+", "_", "_".join(words).lower()).strip("_") or "model"
 
 
 def model_dtype(name: str) -> torch.dtype:
-    if (dtype := dtype_named(name)) not in _DTYPES:
-        raise BadInput(f"--dtype must be fp32, fp16 or bf16, not {name!r}.")
-    return dtype
+    return dtype_named(activation_dtype(name))
 
 
 def _load(subject: Subject, device: torch.device) -> Loaded:
