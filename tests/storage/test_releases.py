@@ -108,3 +108,9 @@ def test_with_no_release_left_an_export_holds_the_reference_alone(
     assert "harmful" not in text
     assert torch.equal(load_module(text, "softmax.py").run(x), x / 4)
     assert "was rolled back" in warpsmith_here("winners").stdout
+
+
+def test_a_rollback_to_what_older_software_verified_warns(store, warpsmith_here):
+    store("first", versions={"torch": "2.11"})
+    store("second", versions={"torch": "2.13"})
+    assert "Since release 1 was verified, torch" in warpsmith_here("rollback", "softmax").stdout

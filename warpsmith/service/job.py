@@ -7,8 +7,6 @@ from warpsmith.agent.resume import to_go_on, whole_model
 from warpsmith.errors import BadInput, InfraError, NoDevice, NoGpu
 from warpsmith.evaluators.evaluation import Task
 from warpsmith.service.targets import Target
-from warpsmith.storage.approvals import list_approvals
-from warpsmith.storage.database import Database
 from warpsmith.storage.jobs import files_of, find_job
 from warpsmith.storage.journal import add_run
 from warpsmith.storage.leases import Lease, LeasedDatabase, finish, put_back
@@ -48,7 +46,7 @@ def perform(lease: Lease) -> None:
         except BadInput as error:
             finish(database, lease, "failed", str(error))
         else:
-            finish(database, lease, "finished", _summary(database, _runs(database)))
+            finish(database, lease, "finished", _summary(_runs(database)))
 
 
 def _search(database: LeasedDatabase) -> Outcome:
@@ -75,13 +73,12 @@ def _runs(database: LeasedDatabase) -> list[Run]:
     return [find_run(database, run) for run in find_job(database, database.lease.job).runs]
 
 
-def _summary(database: Database, runs: list[Run]) -> str:
-    waiting = {each.run for each in list_approvals(database, "waiting", limit=1000)}
+def _summary(runs: list[Run]) -> str:
     released = [run for run in runs if run.release]
     sentences = [f"Made release {run.release} of {run.task.context.name}." for run in released]
     if len(released) > 1:
         sentences = [f"Made releases for {len(released)} of {len(runs)} ops."]
-    if any(run.id in waiting for run in runs):
+    if any(run.approval for run in runs):
         sentences.append("New code waits for approval.")
     has_winner = any(run.wins for run in runs)
     return " ".join(sentences) or ("Nothing beat what is released." if has_winner else "No winner.")

@@ -66,6 +66,7 @@ def rollback(
                     "release": done.current and done.current.number,
                     "withdrawn": done.withdrawn,
                     "restored": done.is_restored,
+                    "warnings": done.warnings,
                 }
             )
         else:
@@ -136,7 +137,7 @@ def _print_standings(found: "Sequence[Standing]") -> None:
 
 
 def _print_rollback(done: "Rollback", names_device: bool) -> None:
-    from warpsmith.terminal.console import out
+    from warpsmith.terminal.console import out, printable
 
     stands = f"release {done.current.number} stands" if done.current else "no release stands"
     if not (done.withdrawn or done.is_restored):
@@ -147,6 +148,8 @@ def _print_rollback(done: "Rollback", names_device: bool) -> None:
         out.print(f"Withdrew release{'s' * (len(done.withdrawn) > 1)} {numbers}.")
     ending = " again" if done.is_restored else "" if done.current else ", so PyTorch runs"
     out.print(f"For {done.name} on {done.device_kind}, {stands}{ending}.")
+    for warning in done.warnings:
+        out.print(printable(warning), style="yellow")
     out.print("Running endpoints follow, unless they are pinned. Export again to update a file.")
     if done.withdrawn:
         words = ["warpsmith", "rollback", done.name, "--to", str(done.withdrawn[-1])]

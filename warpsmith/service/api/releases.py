@@ -49,4 +49,5 @@ def roll_back(name: Name, destination: Destination, database: Stored) -> Rollbac
         device=done.device_kind,
         release=done.current.number if done.current else None,
         withdrawn=done.withdrawn,
+        warnings=done.warnings,
     )

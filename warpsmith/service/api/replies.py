@@ -137,6 +137,7 @@ class Rollback(Reply, frozen=True):
     release: int | None
     """The one that stands now."""
     withdrawn: tuple[int, ...]
+    warnings: tuple[str, ...]
 
 
 class Devices(Reply, frozen=True):
