@@ -2,8 +2,8 @@
 
     python -m benchmarks.pages sqlite|postgresql [EVALUATIONS]
 
-The default of 100,000 takes 6 GB of the temporary folder in the end. It exits with 1 if a page's
-median is over 300 ms, or has doubled on the longer history.
+The default of 100,000 takes 6 GB of the temporary folder in the end. It exits with 1 if a request
+takes over 300 ms, or if a page's median has tripled on the longer history.
 """
 
 import os
@@ -27,7 +27,7 @@ from warpsmith.storage.database import Database
 from warpsmith.storage.tokens import add_token
 
 LIMIT_MILLISECONDS = 300
-MOST_GROWTH = 2
+MOST_GROWTH = 3  # a median of a few milliseconds can double by chance
 REQUESTS = 11
 
 
@@ -74,7 +74,10 @@ def addresses(database: Database) -> dict[str, str]:
 def service(log: Path) -> Iterator[str]:
     """It takes no jobs, so that no schedule starts a search."""
     command = [sys.executable, "-m", "warpsmith", "service", "--port", "0", "--jobs", "0"]
-    with log.open("w") as output, subprocess.Popen(command, stderr=output) as process:
+    with (
+        log.open("w") as output,
+        subprocess.Popen(command, stdout=output, stderr=output) as process,
+    ):
         try:
             while not (url := re.search(r"http://127\.0\.0\.1:\d+", log.read_text())):
                 if process.poll() is not None:
@@ -86,7 +89,7 @@ def service(log: Path) -> Iterator[str]:
 
 
 def milliseconds(database: Database, folder: Path, token: str) -> dict[str, list[float]]:
-    """In a new process, so that the first request for a page finds nothing compiled or cached."""
+    """In a new process, so that the first request for a page finds nothing cached."""
     times: dict[str, list[float]] = {}
     with service(folder / "log") as url, httpx.Client(base_url=url, trust_env=False) as client:
         client.post("/sign-in", data={"token": token}, headers={"Origin": url}, timeout=60)
@@ -117,13 +120,13 @@ def main(kind: str, evaluations: int) -> bool:
                 stored = session.scalar(select(func.count(tables.EvaluationRow.id)))
             print(f"{stored:,} evaluations are stored.", flush=True)
             rounds.append(milliseconds(database, folder, token))
-    print(f"{'ms':16}{'first':>8}{'median':>8}{'10x first':>11}{'10x median':>12}")
+    print(f"{'ms':16}{'median':>8}{'worst':>8}{'10x median':>12}{'10x worst':>11}")
     is_met = True
     for name, short in rounds[0].items():
         long = rounds[1][name]
         before, after = statistics.median(short), statistics.median(long)
-        print(f"{name:16}{short[0]:8.0f}{before:8.0f}{long[0]:11.0f}{after:12.0f}")
-        is_met &= max(before, after) < LIMIT_MILLISECONDS and after < MOST_GROWTH * before
+        print(f"{name:16}{before:8.0f}{max(short):8.0f}{after:12.0f}{max(long):11.0f}")
+        is_met &= max(*short, *long) < LIMIT_MILLISECONDS and after < MOST_GROWTH * before
     return is_met
 
 

@@ -18,6 +18,7 @@ from itertools import product
 from pathlib import Path
 
 import uvicorn
+from playwright.sync_api import Browser
 
 from benchmarks.browser import chromium
 from benchmarks.pages import addresses
@@ -27,7 +28,7 @@ from warpsmith.storage.database import Database
 from warpsmith.storage.tokens import add_token
 
 SCREENS = {"laptop": (1280, 800), "phone": (390, 844)}
-PICTURE_SCALE, PICTURE_HEIGHTS = 1.5, (560, 1000)  # which keep the README's picture under 200 kB
+PICTURE_HEIGHTS, PICTURE_BYTES = (560, 1100), 200_000
 
 
 @contextmanager
@@ -56,11 +57,24 @@ def served(database: Database) -> Iterator[str]:
             thread.join()
 
 
+def picture(browser: Browser, url: str, path: Path) -> None:
+    """As sharp as its limit of bytes allows."""
+    width, (least, most) = SCREENS["laptop"][0], PICTURE_HEIGHTS
+    for scale in (2, 1.5, 1.25, 1):
+        viewport = {"width": width, "height": least}
+        with browser.new_page(viewport=viewport, device_scale_factor=scale) as page:
+            page.goto(url)
+            height = min(page.evaluate("document.documentElement.scrollHeight"), most)
+            page.set_viewport_size({"width": width, "height": height})
+            if len(page.screenshot(path=path)) < PICTURE_BYTES:
+                return
+
+
 def main(folder: Path, names: list[str]) -> list[str]:
     faults: list[str] = []
     with copy_of_the_database() as database, served(database) as url, chromium() as browser:
         pages = {name: to for name, to in addresses(database).items() if name in names or not names}
-        page = browser.new_page(base_url=url, device_scale_factor=PICTURE_SCALE)
+        page = browser.new_page(base_url=url)
         page.on("console", lambda m: m.type == "error" and faults.append(f"{page.url}: {m.text}"))
         page.on("pageerror", lambda error: faults.append(f"{page.url}: {error}"))
         page.goto("/sign-in")
@@ -73,15 +87,10 @@ def main(folder: Path, names: list[str]) -> list[str]:
             for name, address in pages.items():
                 page.goto(address)
                 path = folder / f"{name}-{screen}-{theme}.png"
-                page.screenshot(path=path, full_page=True, scale="css")
+                page.screenshot(path=path, full_page=True)
                 if page.evaluate("document.documentElement.scrollWidth") > width:
                     faults.append(f"{path} is wider than its screen.")
-        page.emulate_media(color_scheme="light")
-        page.set_viewport_size({"width": SCREENS["laptop"][0], "height": PICTURE_HEIGHTS[0]})
-        page.goto("/")
-        height = min(page.evaluate("document.documentElement.scrollHeight"), PICTURE_HEIGHTS[1])
-        page.set_viewport_size({"width": SCREENS["laptop"][0], "height": height})
-        page.screenshot(path=folder / "overview.png")
+        picture(browser, url, folder / "overview.png")
     return faults
 
 

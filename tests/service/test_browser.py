@@ -49,7 +49,10 @@ def visit(browser):
 def service(tmp_path):
     """The real command: its process, its URL and its first token."""
     log, command = tmp_path / "log", [sys.executable, "-m", "warpsmith", "service", "--port", "0"]
-    with log.open("w") as output, subprocess.Popen(command, stderr=output) as process:
+    with (
+        log.open("w") as output,
+        subprocess.Popen(command, stdout=output, stderr=output) as process,
+    ):
         try:
             until(lambda: "http://" in log.read_text() or process.poll() is not None)
             said = log.read_text()

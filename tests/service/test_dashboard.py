@@ -146,24 +146,6 @@ class TestOnEachDatabase:
             assert HOSTILE in pages[addresses(database)[name]].text, name
         assert "\\u0000\\u202e" in pages["/approvals/1"].text
 
-    def test_every_page_is_labelled_and_needs_nothing_inline(self, client, database):
-        fill(database, 100)
-        pages = addresses(database)
-        assert len(pages) == 27
-        for address in pages.values():
-            page = Page(client.get(address))
-            ids, tags = page.all("id"), Counter(page.all("tag"))
-            assert (tags["h1"], tags["main"], tags["style"]) == (1, 1, 0), address
-            assert len(ids) == len(set(ids)) and not page.all("style"), address
-            assert set(" ".join(page.all("aria-describedby")).split()) <= set(ids), address
-            for tag in page.tags:
-                is_field = tag["tag"] in ("input", "select", "textarea")
-                if (is_field and tag.get("type") not in ("hidden", "radio")) or tag.get(
-                    "role"
-                ) == "img":
-                    assert "aria-label" in tag or tag["id"] in page.all("for"), (address, tag)
-                assert tag["tag"] != "script" or tag["src"].startswith("/static/")
-
     def test_each_op_is_listed_once_with_its_last_run_and_standing_release(self, database, store):
         for name, kind, time in [("b", "X", 2), ("a", "Y", 2), ("b", "X", 1), ("b", "Y", None)]:
             store(name, kind, time, source=f"run = {time}")
@@ -191,6 +173,25 @@ class TestOnEachDatabase:
             1.2,
         )
         assert (ops.name, ops.started, ops.last) == ("o", None, ops.live)
+
+
+def test_every_page_is_labelled_and_needs_nothing_inline(client, database):
+    fill(database, 100)
+    pages = addresses(database)
+    assert len(pages) == 27
+    for address in pages.values():
+        page = Page(client.get(address))
+        ids, tags = page.all("id"), Counter(page.all("tag"))
+        assert (tags["h1"], tags["main"], tags["style"]) == (1, 1, 0), address
+        assert len(ids) == len(set(ids)) and not page.all("style"), address
+        assert set(" ".join(page.all("aria-describedby")).split()) <= set(ids), address
+        for tag in page.tags:
+            is_field = tag["tag"] in ("input", "select", "textarea")
+            if (is_field and tag.get("type") not in ("hidden", "radio")) or tag.get(
+                "role"
+            ) == "img":
+                assert "aria-label" in tag or tag["id"] in page.all("for"), (address, tag)
+            assert tag["tag"] != "script" or tag["src"].startswith("/static/")
 
 
 def test_the_overview_counts_an_op_without_a_winner_and_marks_an_unclocked_lead(client, store):

@@ -1,8 +1,9 @@
 """The parts of one run, each without what is too long for a page that lists them."""
 
-from sqlalchemy import select
+import json
 
-from warpsmith.evaluators.evaluation import Evaluation
+from sqlalchemy import Text, cast, select
+
 from warpsmith.evaluators.survey import Demand, Rates
 from warpsmith.kernels.candidate import Candidate
 from warpsmith.storage.database import Database
@@ -25,19 +26,18 @@ def candidates_and_attempts(
 ) -> tuple[list[Candidate], list[Attempt]]:
     """Without profiles. `only` is the digest of the one candidate whose attempts come, whole."""
     candidates = select(CandidateRow).filter_by(run_id=run)
-    query = select(EvaluationRow.id, EvaluationRow.candidate_id, EvaluationRow.details)
+    # Parsed one at a time. Megabytes of dictionaries at once would set off a full collection.
+    unparsed = cast(EvaluationRow.details, Text)
+    query = select(EvaluationRow.id, EvaluationRow.candidate_id, unparsed)
     with database.reading() as session:
         rows = sorted(session.scalars(candidates), key=lambda row: row.id)
         by_id = {row.id: Candidate.model_validate(row, from_attributes=True) for row in rows}
         wanted = [row.id for row in rows if only in (None, row.digest)]
         found = session.execute(query.where(EvaluationRow.candidate_id.in_(wanted))).all()
-    attempts = [
-        Attempt(
-            candidate=by_id[candidate],
-            evaluation=Evaluation.model_validate(details if only else details | {"profiles": ()}),
-        )
-        for _, candidate, details in sorted(found, key=lambda row: row.id)
-    ]
+    attempts = []
+    for _, candidate, text in sorted(found):
+        details = json.loads(text) | ({} if only else {"profiles": ()})
+        attempts.append(Attempt(candidate=by_id[candidate], evaluation=details))
     return list(by_id.values()), attempts
 
 

@@ -75,7 +75,7 @@ def overview(
         find=find,
         approvals=waiting_by_op(database),
         devices={kind: DeviceSummary.of(each) for kind, each in by_kind.items()},
-        trends={release: (each, sparkline(each)) for release, each in speedups.items() if each},
+        trends={release: (each, sparkline(each)) for release, each in speedups.items() if each[1:]},
         open_jobs=count_jobs(database),
         unserved=[job for job in list_jobs(database, "queued") if job.is_unserved][:MOST_NOTED],
         failed=[job for job in failed if job.ended and now() - job.ended < FAILURE_IS_NEWS],
