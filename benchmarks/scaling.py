@@ -3,13 +3,14 @@
 Usage: python benchmarks/scaling.py [EVALUATIONS_FOR_EACH_DEVICE]
 
 Each case opens a pool and judges two batches. "Cold" runs from before `open_workers` to the end of
-the first, so it counts joining Ray, probing the nodes and starting every worker. "Warm" is the
-second. Starting the cluster is never counted. A simulated worker imports no torch, and so starts
-sooner than a real one.
+the first, so it counts joining Ray and starting every worker. "Warm" is the second. Starting and
+probing the nodes happens once in their lives, and is never counted. A simulated worker imports no
+torch, and so starts sooner than a real one.
 """
 
 import sys
 import time
+from contextlib import closing
 from typing import NamedTuple
 
 from simulated import simulated_cluster
@@ -17,6 +18,7 @@ from simulated import simulated_cluster
 from warpsmith.evaluators.evaluation import Entry, Task, Verdict
 from warpsmith.kernels.candidate import Candidate
 from warpsmith.kernels.catalog import read_target
+from warpsmith.workers.offers import watch_offers
 from warpsmith.workers.pipeline import judge_all
 from warpsmith.workers.workers import Workers, open_workers
 
@@ -77,6 +79,8 @@ def main(each: int = 30) -> None:
         cluster.add(gpus=1, seconds=0, kind="Instant")
         for _ in range(NODES):
             cluster.add(gpus=GPUS, seconds=SECONDS, kind="Many")
+        with closing(watch_offers()) as offers:
+            next(offers)
         one, many = measure("Lone", task, each), measure("Many", task, each * NODES * GPUS)
         print(
             f"{NODES * GPUS} devices against 1: {many.warm / one.warm:.2f} times warm, "
