@@ -61,6 +61,19 @@ def test_a_better_one_supersedes_it_and_keeps_what_it_does_not_beat(nights, nigh
     assert nights.approvals == [("superseded", "fast"), ("waiting", "fast", "faster")]
 
 
+@pytest.mark.parametrize(("time", "runs"), [(50, "library"), (200, "compiled")])
+def test_once_approved_it_does_not_serve_where_it_was_seen_to_lose(
+    nights, night, database, time, runs
+):
+    nights.kernels["library"] = lambda rows, columns: time if rows == 20 else 50
+    nights.kernels["fast"] = lambda rows, columns: 300 if rows == 20 else 30
+    night(rows=[16])
+    night("fast", rows=[16])
+    night(rows=[20])
+    approve(database, 1, "someone")
+    assert nights.stands[1] == {16: "fast", 20: runs}
+
+
 def test_a_gain_within_the_noise_is_not_worth_asking(nights, night):
     assert (night("barely").speedup, nights.approvals) == (2, [])
 

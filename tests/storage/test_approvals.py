@@ -1,6 +1,6 @@
 import subprocess
 import sys
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 
 import pytest
 from sqlalchemy import select
@@ -24,7 +24,7 @@ from warpsmith.storage.journal import Journal, add_run
 from warpsmith.storage.plan import Plan
 from warpsmith.storage.queries import current_release
 from warpsmith.storage.records import Recheck, Route
-from warpsmith.storage.releases import all_releases, roll_back
+from warpsmith.storage.releases import all_releases, locked_releases, roll_back
 from warpsmith.storage.service_tables import NoticeRow
 from warpsmith.storage.tables import RunRow
 from warpsmith.storage.trust import new_code_among
@@ -114,6 +114,25 @@ def test_of_several_decisions_at_once_one_counts(database, waiting):
         calls = [pool.submit(each, database, 1, "someone") for each in [approve, decline] * 3]
     [done] = [call.result() for call in calls if not isinstance(call.exception(), Conflict)]
     assert len(all_releases(database)) == {"approved": 2, "declined": 1}[done.state]
+
+
+def test_a_decision_does_not_deadlock_with_its_run_resumed_by_a_command(
+    database, waiting, monkeypatch
+):
+    calls = []
+
+    def and_let_the_run_begin(*arguments):
+        rows = locked_releases(*arguments)
+        if not calls:
+            calls.append(pool.submit(waiting.add_release, [route("later", 3)]))
+            wait(calls, timeout=0.2)
+        return rows
+
+    monkeypatch.setattr("warpsmith.storage.approvals.locked_releases", and_let_the_run_begin)
+    with ThreadPoolExecutor(1) as pool:
+        assert approve(database, 1, "someone").release == 2
+    assert calls[0].result()
+    assert released(database) == {3: "later"}
 
 
 def test_a_run_proposes_nothing_on_what_it_saw_before_a_decision(database, waiting):

@@ -15,10 +15,9 @@ from warpsmith.storage.database import Database
 from warpsmith.storage.figures import speedup_of
 from warpsmith.storage.queries import LONGEST_NUMBER, release_from
 from warpsmith.storage.records import Release, Route
-from warpsmith.storage.releases import append_release, locked_releases
+from warpsmith.storage.releases import append_release, locked_releases, locked_run
 from warpsmith.storage.routes import bounded, is_same, joined, ratio, routes_in, serving
 from warpsmith.storage.row import now
-from warpsmith.storage.service_tables import JobRow
 from warpsmith.storage.tables import ApprovalRow
 from warpsmith.value import Value
 
@@ -136,8 +135,7 @@ def _deciding(
 ) -> Iterator[tuple[Session, ApprovalRow]]:
     with database.transaction() as session:
         row = _row(session, id)
-        if row.run.job_id is not None:  # in the order in which the job's own process locks
-            session.get_one(JobRow, row.run.job_id, with_for_update=True)
+        locked_run(session, row.run_id)
         locked_releases(session, row.name, row.device_kind)
         session.refresh(row)
         if row.state != "waiting":
@@ -152,7 +150,7 @@ def _deciding(
 def _approved_routes(
     approval: Approval, context: ContextSource, releases: Sequence[Release]
 ) -> list[Route]:
-    """Nothing else of the proposal is used, since a rollback may have taken it out."""
+    """The proposal's other kernels are left behind, since they may have been rolled back."""
 
     def refusal(cause: str) -> Conflict:
         return Conflict(
@@ -179,13 +177,29 @@ def _approved_routes(
         raise refusal(f"release {current.number} has come since, and is at least as fast.")
     left = [route.model_copy(update={"waits_after": None}) for route in left]
     routes = joined(left, routes_in(current), context.batch_invariant)
-    if not context.batch_invariant:  # where the new code lost, its ranges must not reach
-        plain = (route for route in approval.routes if not route.entry)
-        routes += [r for r in plain if not serving(routes_in(current), r.workload.sizes)]
+    if not context.batch_invariant:
+        routes += list(_fences(approval, left, routes, routes_in(current)))
     proposed = [route.workload.sizes for route in approval.routes]
     routes = bounded(routes, proposed)
     order = {repr(sizes): position for position, sizes in enumerate(proposed)}
     return sorted(routes, key=lambda route: order.get(repr(route.workload.sizes), -1))
+
+
+def _fences(
+    approval: Approval, new: Sequence[Route], routes: Sequence[Route], released: Sequence[Route]
+) -> Iterator[Route]:
+    """Where the new code lost, its ranges must not reach. No kernel that has left comes back."""
+    taken = [route.workload.sizes for route in routes]
+    for route in (each for each in approval.routes if each.waits_after is None):
+        sizes = route.workload.sizes
+        if sizes in taken:
+            continue
+        before, after = serving(released, sizes), serving(routes, sizes)
+        if not route.entry and (not before or after in new):
+            yield route
+        elif after in new:
+            stands = before and is_same(before.entry, route.entry)
+            yield route if stands else Route(workload=route.workload, runs="eager")
 
 
 def _holds(release: Release, candidate: Candidate) -> bool:

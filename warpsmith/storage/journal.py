@@ -19,7 +19,7 @@ from warpsmith.storage.owner import is_alive_here, this_process
 from warpsmith.storage.plan import Plan
 from warpsmith.storage.proposing import propose
 from warpsmith.storage.records import Attempt, Command, Recheck, Release, Route, Status, Winner
-from warpsmith.storage.releases import append_release, locked_releases
+from warpsmith.storage.releases import append_release, locked_releases, locked_run
 from warpsmith.storage.routes import is_same_route
 from warpsmith.storage.row import Document, now
 from warpsmith.storage.tables import (
@@ -213,7 +213,7 @@ class Journal:
     @contextmanager
     def _writing(self) -> Iterator[tuple[Session, RunRow]]:
         with self.database.transaction() as session:
-            run = session.get_one(RunRow, self.run, with_for_update=True)
+            run = locked_run(session, self.run)
             if run.owner != self._owner:
                 raise RunIsBusy(
                     f"Run {self.run} was resumed on {run.owner['host']}, and goes on there."

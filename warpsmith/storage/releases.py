@@ -16,6 +16,7 @@ from warpsmith.storage.queries import current_releases, release_from
 from warpsmith.storage.records import Release, Route
 from warpsmith.storage.routes import is_same_route, routes_in, upgrade
 from warpsmith.storage.row import now
+from warpsmith.storage.service_tables import JobRow
 from warpsmith.storage.tables import ReleaseRow, RunRow
 from warpsmith.value import Value
 
@@ -151,10 +152,17 @@ def locked_releases(
     return session.scalars(_query(name, device_kind)).all()
 
 
+def locked_run(session: Session, id: int) -> RunRow:
+    """Every writer locks in one order: the job, its run, and then the releases."""
+    job = select(RunRow.job_id).filter_by(id=id).scalar_subquery()
+    session.execute(select(JobRow.id).where(JobRow.id == job).with_for_update())
+    return session.get_one(RunRow, id, with_for_update=True, populate_existing=True)
+
+
 def append_release(
     session: Session, run: RunRow, routes: Sequence[Route], remarks: Sequence[str] = ()
 ) -> int:
-    """Gives its number. The run's job must have been locked before the releases."""
+    """Gives its number. The run must be from `locked_run`."""
     rows = locked_releases(session, run.name, run.device["kind"])
     row = ReleaseRow(
         name=run.name,
