@@ -8,6 +8,7 @@ from warpsmith.agent.campaign import Campaign
 from warpsmith.agent.provider.courier import Courier
 from warpsmith.evaluators.evaluation import Baseline, Evaluation, Lead, Task, Timing
 from warpsmith.evaluators.evaluator import Evaluator
+from warpsmith.kernels.candidate import Candidate
 from warpsmith.kernels.catalog import read_target
 from warpsmith.storage.approvals import list_approvals
 from warpsmith.storage.jobs import add_job
@@ -20,6 +21,9 @@ from warpsmith.storage.work import Submission
 
 def code(name):
     return f"def run(x):\n    return x.made_by_{name}()\n"
+
+
+MINE = Candidate(name="mine", source=code("mine"), origin="user")
 
 
 def name_of(entry):
@@ -124,8 +128,10 @@ class Nights:
         self.confirmed.append((name_of(entry), *rows))
         self.timeout = task.timeout
         known, times = self._judged("confirm", task, entry, pace := self.pace())
-        baseline, leads = self._baseline(pace), []
+        leads = []
         for n, size in zip(workloads, rows, strict=True) if times else ():
+            theirs = self._judged("confirm", task, own[n], pace)[1][n] if n in own else None
+            baseline = self._baseline(pace).model_copy(update={"own": theirs})
             ranges = {"rows": (max(1, size // self.reach), size * self.reach)}
             ranges["columns"] = (task.workloads[n].sizes["columns"],) * 2
             bound = 0.97 * baseline.best / times[n]

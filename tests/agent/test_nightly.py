@@ -5,6 +5,7 @@ from itertools import cycle
 
 import pytest
 
+from tests.agent.nights import MINE
 from warpsmith.context.variant import Variant
 from warpsmith.kernels.catalog import read_target
 from warpsmith.storage.routes import MOST_EARLIER_ROUTES
@@ -91,6 +92,23 @@ def test_traffic_that_drifts_within_the_ranges_makes_no_release(nights):
     assert nights.stands == (1, {64: "library1"})
     nights.night(rows=[71], is_job=False)
     assert nights.stands == (2, {71: "library1", 64: "library1"})
+
+
+@pytest.mark.parametrize("time", [99, 108])
+def test_a_command_gives_its_workload_to_pytorch_where_a_neighbour_does_not_win(nights, time):
+    nights.kernels["library"] = lambda rows, columns: time if rows == 12 else 50
+    nights.night()
+    nights.night(rows=[12])
+    assert nights.stands == (1, {8: "library"})
+    nights.night(rows=[12], is_job=False)
+    assert nights.stands == (2, {12: "compiled", 8: "library"})
+
+
+def test_a_command_gives_its_workload_to_the_own_kernel_that_wins_there(nights):
+    nights.kernels |= {"library": 500, "mine": 20}
+    nights.night(own=MINE)
+    nights.night(rows=[12], is_job=False)
+    assert nights.stands == (2, {12: "mine", 8: "mine"})
 
 
 def test_new_traffic_makes_a_release_only_where_it_changes_what_runs(nights):

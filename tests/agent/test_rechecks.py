@@ -4,6 +4,7 @@ from itertools import count
 
 import pytest
 
+from tests.agent.nights import MINE
 from warpsmith.context.variant import Variant
 from warpsmith.errors import InfraError
 from warpsmith.kernels.catalog import read_target
@@ -84,6 +85,53 @@ def test_a_failure_at_a_size_that_it_never_served_takes_nothing_out(nights):
     nights.kernels["library"] = lambda rows, columns: "timeout" if rows > 100 else 50
     nights.night(rows=(8, 10, 5000), timeout=1)
     assert (nights.stands, nights.timeout) == ((1, {8: "library"}), 60)
+
+
+@pytest.mark.parametrize("batch", [None, "rows"])
+def test_a_kernel_that_crashes_within_its_ranges_leaves(nights, database, batch):
+    nights.context = read_target("softmax", Variant(batch_invariant=batch))
+    nights.night()
+    nights.kernels["library"] = lambda rows, columns: "crashed" if rows == 10 else 50
+    nights.night(rows=(12, 10))
+    assert not any(route.entry for route in nights.release.routes)
+    assert all_releases(database)[0].routes[0].fault.startswith("At rows=10 ")
+
+
+def test_a_first_configuration_that_does_not_fit_casts_no_doubt_on_the_released_one(
+    nights, monkeypatch
+):
+    monkeypatch.setattr("warpsmith.agent.tuner._DOES_NOT_FIT", "For a reason")
+    nights.kernels = {"library1": "build_error", "library2": 50}
+    for _ in range(2):
+        nights.night()
+        assert (nights.stands, nights.confirmed) == ((1, {8: "library2"}), [("library2", 8)])
+
+
+@pytest.mark.parametrize("is_upgraded", [False, True])
+def test_no_winner_leaves_for_losing_to_an_own_kernel_that_was_rolled_back(
+    nights, database, is_upgraded
+):
+    nights.kernels["mine"] = 20
+    nights.night()
+    nights.night(own=MINE)
+    assert nights.stands == (2, {8: "mine"})
+    roll_back(database, "softmax")
+    if is_upgraded:
+        nights.upgrade()
+    nights.night(own=MINE)
+    assert nights.stands == (1, {8: "library"})
+    nights.kernels["library"] = 130
+    nights.night(own=MINE)
+    assert nights.stands == (3, {8: "compiled"})
+
+
+def test_a_winner_that_falls_behind_a_released_own_kernel_leaves(nights):
+    nights.kernels["mine"] = 70
+    nights.night(own=MINE)
+    assert [route.runs for route in nights.release.routes] == ["winner", "own"]
+    nights.kernels["library"] = 85
+    nights.night(own=MINE)
+    assert [route.runs for route in nights.release.routes] == ["own"]
 
 
 def test_a_kernel_may_be_wrong_for_a_fixed_size_that_it_never_served(nights, context_file):

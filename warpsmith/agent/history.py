@@ -207,6 +207,16 @@ class History:
     def own(self) -> dict[int, Winner]:
         return self.measured(self.plan.own)
 
+    @property
+    def released_own(self) -> dict[int, Winner]:
+        """Only there would it serve in place of a winner that loses to it."""
+        places = [(r.workload.sizes, r.entry.candidate.source) for r in self.released if r.entry]
+        return {
+            position: own
+            for position, own in self.own.items()
+            if (self.task.workloads[position].sizes, own.entry.candidate.source) in places
+        }
+
     def ranking(self, workload: int, candidate: Candidate | None = None) -> list[Attempt]:
         """The timed attempts that still stand, the fastest first."""
         attempts = self.of(candidate) if candidate else self.attempts

@@ -10,7 +10,7 @@ from warpsmith.evaluators.evaluation import Entry, Evaluation, Lead, Task, Verdi
 from warpsmith.shipping.evidence import WRONG, failures_of, lead_at, proof_against
 from warpsmith.storage.journal import Journal
 from warpsmith.storage.records import Recheck, Route
-from warpsmith.storage.routes import is_same, upgrade
+from warpsmith.storage.routes import is_same, serving, upgrade
 
 
 @dataclass
@@ -49,6 +49,10 @@ class Rechecks:
             group = [route for route in doubted if self._are_alike(route, doubted[0])]
             doubted = [route for route in doubted if route not in group]
             for route, recheck in self._conclusions(group, routes, timeout):
+                if recheck.outcome != "fails":
+                    recheck = self._failure_within(route, routes, timeout) or recheck
+                if self.obstacle:
+                    break
                 self._store(route, recheck)
                 has_fault |= recheck.outcome != "holds"
         if stale and not (has_fault or self.obstacle or self._impossible):
@@ -118,11 +122,29 @@ class Rechecks:
             else:
                 batch[0][1].append(self.findings.of_failure(batch[0][0], evaluation))
 
+    def _failure_within(
+        self, route: Route, routes: Sequence[Route], timeout: float
+    ) -> Recheck | None:
+        """The run's failure may have been on a workload within its ranges."""
+        if not failures_of(route, self.history.attempts):
+            return None
+        line = [r for r in routes if (r.waits_after is None) == (route.waits_after is None)]
+        for workload in self.history.task.workloads:
+            if workload.sizes != route.workload.sizes and serving(line, workload.sizes) is route:
+                alone = [route.model_copy(update={"workload": workload})]
+                for _, found in self._conclusions(alone, alone, timeout):
+                    if found.outcome == "fails" and not found.lead:
+                        return found
+        return None
+
     def _found_by_the_run(self, route: Route) -> list[Recheck]:
         attempts, position = self.history.attempts, self._position_of(route)
         lead: Lead | None = None
         if position is not None and not failures_of(route, attempts):
             lead = lead_at(route, attempts, position)
+        if lead and position not in self.history.released_own:
+            pytorch = lead.baseline.model_copy(update={"own": None})
+            lead = lead.model_copy(update={"baseline": pytorch})
         found = [self.findings.of_lead(route, lead)] if lead else []
         # Among other workloads than the release's, other ranges are tried.
         return [each for each in found if each.outcome != "narrows"]

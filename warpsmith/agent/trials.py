@@ -217,7 +217,7 @@ class Trials:
         """Its workloads need not be the run's, so the history takes only a wrong result."""
         history, candidate = self.history, entry.candidate
         self._begin(f"Verifying {candidate.name} again")
-        owns = [(self._task.workloads[n].sizes, own.entry) for n, own in history.own.items()]
+        owns = [(self._task.workloads[n].sizes, w.entry) for n, w in history.released_own.items()]
         own = {
             n: theirs
             for n in workloads

@@ -17,13 +17,14 @@ def lead_at(route: Route, attempts: Sequence[Attempt], position: int) -> Lead | 
 
 
 def failures_of(route: Route, attempts: Sequence[Attempt]) -> list[Evaluation]:
-    """In its configuration, or in an examination, which stands for all of them."""
+    """In its configuration, or in the last examination, which stands for all of them."""
+    evaluations = list(_evaluations(route, attempts))
+    last = next((each for each in reversed(evaluations) if each.stage == "examine"), None)
     return [
         each
-        for each in _evaluations(route, attempts)
+        for each in evaluations
         if each.verdict not in _NO_FAULT
-        if _is_of_its_config(route, each)
-        or (each.stage == "examine" and not each.varies_with_batch)
+        if _is_of_its_config(route, each) or (each is last and not each.varies_with_batch)
     ]
 
 

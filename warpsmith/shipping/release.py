@@ -18,6 +18,8 @@ from warpsmith.storage.routes import (
     serving,
 )
 
+_Kernel = Literal["winner", "own"]
+
 
 def next_routes(
     run: Run, attempts: Sequence[Attempt], own: Mapping[int, Winner], current: Release | None
@@ -100,9 +102,7 @@ class _Choice:
         if kernels:
             return kernels
         if rival and rival.entry:
-            lead = self._lead_of(rival, position)
-            if not (lead and surely_loses(lead, self.run.device)):
-                return []
+            return self._near(rival, position)
         return [self._plain(position, next(iter(here), None))]
 
     def one_kernel(self) -> list[Route]:
@@ -110,7 +110,8 @@ class _Choice:
         winners, workloads = sorted(self.run.winners.items()), self.run.task.workloads
         new = [self._route(position, "winner", winner) for position, winner in winners]
         rivals = [serving(self.kept, route.workload.sizes) for route in new]
-        leads = [r and self._lead_of(r, n) for r, (n, _) in zip(rivals, winners, strict=True)]
+        pairs = zip(rivals, winners, strict=True)
+        leads = [self._lead_of(rival, n) if rival else None for rival, (n, _) in pairs]
         if new and all(leads) and not all(map(self.changes_nothing, new)):
             ours, weighed = [w.lead for _, w in winners], [workloads[n] for n, _ in winners]
             if not outpaces(ours, list(filter(None, leads)), weighed, self.run.device):
@@ -124,7 +125,17 @@ class _Choice:
         server = serving(self.kept, route.workload.sizes)
         if server and server.workload.sizes == route.workload.sizes:
             return False
-        return route.runs != "own" and is_same(route.entry, server and server.entry)
+        return route.runs != "own" and is_same(route.entry, server.entry if server else None)
+
+    def _near(self, neighbour: Route, position: int) -> list[Route]:
+        """Where nothing has beaten the kernel whose ranges hold this workload."""
+        lead, is_named = self._lead_of(neighbour, position), self.run.job is None
+        if lead and (not lead.wins if is_named else surely_loses(lead, self.run.device)):
+            return [self._plain(position, None)]
+        wins = [w for w in self.run.wins if is_same(w.entry, neighbour.entry)]
+        wins = [w for w in wins if is_named and w.lead.workload == position]
+        runs: _Kernel = "own" if neighbour.runs == "own" else "winner"
+        return [self._route(position, runs, win) for win in wins[-1:]]
 
     def _replaces(self, winner: Winner, rival: Route | None, position: int) -> bool:
         if not (rival and rival.entry):
@@ -168,7 +179,7 @@ class _Choice:
             versions=self.run.device.versions,
         )
 
-    def _route(self, position: int, runs: Literal["winner", "own"], winner: Winner) -> Route:
+    def _route(self, position: int, runs: _Kernel, winner: Winner) -> Route:
         """A run that was resumed after an upgrade must not bring its older figures back."""
         route = Route(
             workload=self.run.task.workloads[position],
