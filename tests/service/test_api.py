@@ -99,6 +99,7 @@ def test_approved_code_is_released_and_rolled_back(client, searched):
     for withdrawn in ([2], []):
         done = client.post("/api/releases/softmax/rollback", json={"to": 1}).json()
         assert (done["release"], done["withdrawn"]) == (1, withdrawn)
+    assert client.post("/api/releases/softmax/rollback", json={"to": False}).status_code == 422
     assert states() == [(2, "withdrawn"), (1, "current")]
     [current] = client.get("/api/releases?name=softmax&state=current").json()["releases"]
     assert current["speedup"] == pytest.approx(2 / 1.5)
@@ -136,6 +137,8 @@ def test_bad_input_gets_a_short_error_and_stores_nothing(client):
         client.post("/api/jobs", json=JOB | {"patience": 0}).json()["error"]["param"] == "patience"
     )
     assert "Content-Type" in client.post("/api/jobs", data=JOB).json()["error"]["message"]
+    misspelt = client.post("/api/schedules", json=NIGHTLY | {"zone": "Europe/Berln"}).json()
+    assert misspelt["error"]["message"].endswith("Did you mean Europe/Berlin?")
     for name in ("%00", "%ED%A0%80", "%27;--"):
         assert error_of(client.get(f"/api/schedules/{name}")) == (404, "not_found")
         assert client.post(f"/api/releases/{name}/rollback", json={"to": 0}).status_code == 404

@@ -83,6 +83,10 @@ def test_options_reach_the_job_under_the_names_of_optimize(answer, tmp_path):
     assert answer(*adding, "--replace", "--zone", "Asia/Tokyo")["zone"] == "Asia/Tokyo"
 
 
+def test_an_empty_list_of_all_approvals_says_that_there_are_none(served, warpsmith_here):
+    assert "There are no approvals." in warpsmith_here("approvals", "list", "--all").stdout
+
+
 def test_each_mistake_has_its_message_and_status(answer, served, read_token, provider):
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))

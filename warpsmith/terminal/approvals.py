@@ -35,7 +35,7 @@ def list_approvals(
         if as_json:
             return print_reply(found)
         if not found:
-            return say("Nothing waits for approval.")
+            return say("There are no approvals." if decided_too else "Nothing waits for approval.")
         rows = (
             (a.id, a.name, a.device, times(a.speedup), a.created, a.state, a.decided_by)
             for a in found

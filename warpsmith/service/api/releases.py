@@ -22,7 +22,10 @@ router = new_router("releases")
 
 
 class Destination(Value, frozen=True):
-    to: Count = Field(description="The release that is to stand, even a withdrawn one; 0 for none.")
+    to: Count = Field(
+        description="The release that is to stand, even a withdrawn one; 0 for none.",
+        strict=True,  # or `false` would withdraw them all
+    )
     device: Line | None = Field(None, description="Needed if it has releases on several kinds.")
 
 
