@@ -42,7 +42,8 @@ def take_notice(database: Database) -> Notice | None:
 
 def settle(database: Database, notice: Notice, failure: str = "") -> None:
     with database.transaction() as session:
-        if failure and session.get(JobRow, notice.job, with_for_update=True):
+        job = session.get(JobRow, notice.job, with_for_update=True)
+        if job and failure:
             ending = "It was given up" if notice.is_last_try else "It will be sent again"
             add_event(session, notice.job, f"The webhook took no notice: {failure}. {ending}.")
         if notice.is_last_try or not failure:
