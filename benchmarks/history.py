@@ -70,7 +70,8 @@ class _Night:
 
     def __init__(self, session: Session, number: int, created: datetime, is_large: bool) -> None:
         self._session, self._created, self._is_large = session, created, is_large
-        self._number, self._random = number, random.Random(number)
+        # Every large run has the same sources, so that the times of its pages can be compared.
+        self._number, self._random = number, random.Random(0 if is_large else number)
         self._name = f"{ENDPOINT}_linear" if is_large else NAMES[number % len(NAMES)]
         self._kind = KINDS[0 if is_large else number // len(NAMES) % len(KINDS)]
         self._has_model = is_large or self._random.random() < 1 / 4

@@ -42,11 +42,11 @@ BASELINE = Baseline(floor=0.5, eager=8, compiled=4)
 def store(database, softmax_on_cpu):
     """A finished run, with a release unless its kernel's `time` is None."""
 
-    def store(name="softmax", kind="GPU", time=2.0, evidence="clock", source="run = 1\n"):
+    def store(name="softmax", kind="GPU", time=2.0, evidence="clock", source="run = 1\n", **about):
         task, device = softmax_on_cpu
         context = task.context.model_copy(update={"name": name})
         task = task.model_copy(update={"context": context, "workloads": task.workloads[:1]})
-        device = device.model_copy(update={"kind": kind})
+        device = device.model_copy(update={"kind": kind, **about})
         journal = Journal(database, add_run(database, "optimize", task, device, Plan(model=name)))
         journal.set_baselines([BASELINE])
         if time:
@@ -227,6 +227,13 @@ def test_a_rollback_asks_first_and_withdraws_only_what_was_seen(client, database
     client.post(address, data={"to": 0, "seen": 1})
     assert "Every release is rolled back" in Page(client.get(links.op("softmax", "GPU"))).text
     assert "Restore release 2?" in Page(client.get(f"{address}&to=2")).text
+
+
+def test_a_rollback_to_what_older_software_verified_warns(client, store):
+    store(source="run = 1", versions={"torch": "2.11"})
+    store(source="run = 2", versions={"torch": "2.13"})
+    answer = client.post(links.op("softmax", "GPU", "rollback"), data={"to": 1, "seen": 2})
+    assert "Since release 1 was verified, torch" in Page(answer).text
 
 
 def test_the_download_is_the_exported_file_under_its_own_name(client, database, store):

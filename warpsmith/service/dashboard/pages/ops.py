@@ -95,6 +95,7 @@ def ask_to_roll_back(
 
 @router.post("/rollback")
 def rollback(
+    request: Request,
     database: TheDatabase,
     name: str,
     device: str,
@@ -105,8 +106,8 @@ def rollback(
     current = standing_release(database, name, device)
     if (number := current.number if current else 0) not in (seen, to):
         raise Conflict(f"The releases of {name} have changed meanwhile. Look at them again.")
-    if number != to:
-        roll_back(database, name, to, device)
+    if number != to and (done := roll_back(database, name, to, device)).warnings:
+        return page(request, "rolled_back.html", done=done)
     return see(links.op(name, device, done="rolled-back"))
 
 
