@@ -14,7 +14,7 @@ from warpsmith.kernels.catalog import library_kernels, read_target
 from warpsmith.storage.approvals import approve, decline, find_approval
 from warpsmith.storage.events import events_of
 from warpsmith.storage.queries import find_run
-from warpsmith.storage.releases import roll_back
+from warpsmith.storage.rollback import roll_back
 from warpsmith.storage.trust import new_code_among
 
 

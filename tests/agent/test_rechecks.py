@@ -9,7 +9,8 @@ from warpsmith.context.variant import Variant
 from warpsmith.errors import InfraError
 from warpsmith.kernels.catalog import read_target
 from warpsmith.storage.events import events_of
-from warpsmith.storage.releases import all_releases, roll_back
+from warpsmith.storage.releases import all_releases
+from warpsmith.storage.rollback import roll_back
 
 FAULTS = ["build_error", "crashed", "timeout", "out_of_memory", "incorrect", "rejected", 130]
 

@@ -14,7 +14,7 @@ from warpsmith.kernels.catalog import library_kernels, read_target
 from warpsmith.storage.journal import Journal, add_run
 from warpsmith.storage.plan import Plan
 from warpsmith.storage.queries import current_release, find_run
-from warpsmith.storage.releases import roll_back
+from warpsmith.storage.rollback import roll_back
 from warpsmith.workers.workers import open_workers
 
 A, B, C = (Candidate(name=n, source=f"run = {n}\n", origin="model") for n in "abc")

@@ -27,7 +27,8 @@ from warpsmith.storage.overview import list_ops
 from warpsmith.storage.plan import Plan
 from warpsmith.storage.queries import current_releases, find_run
 from warpsmith.storage.records import Attempt, Route
-from warpsmith.storage.releases import releases_to_export, roll_back
+from warpsmith.storage.releases import releases_to_export
+from warpsmith.storage.rollback import roll_back
 from warpsmith.storage.run_list import list_runs
 from warpsmith.storage.run_parts import candidates_and_attempts
 from warpsmith.storage.runners import Runner, report_alive

@@ -19,7 +19,7 @@ from warpsmith.storage.exchange import Move, Request
 from warpsmith.storage.jobs import add_job, cancel_job, list_jobs, retry_job
 from warpsmith.storage.journal import Journal
 from warpsmith.storage.queries import current_releases
-from warpsmith.storage.releases import roll_back
+from warpsmith.storage.rollback import roll_back
 from warpsmith.storage.row import now
 from warpsmith.storage.schedules import NewSchedule, add_schedule, run_now
 from warpsmith.storage.service_tables import JobRow

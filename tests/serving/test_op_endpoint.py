@@ -28,7 +28,8 @@ from warpsmith.serving.op_endpoint.shelf import Shelf
 from warpsmith.storage.journal import Journal, add_run
 from warpsmith.storage.plan import Plan
 from warpsmith.storage.records import Route
-from warpsmith.storage.releases import roll_back, standings
+from warpsmith.storage.releases import standings
+from warpsmith.storage.rollback import roll_back
 
 X = torch.linspace(-1, 1, 8).view(2, 4)
 LOGITS, TARGET = X.bfloat16(), torch.tensor([3, -100])

@@ -24,7 +24,8 @@ from warpsmith.storage.journal import Journal, add_run
 from warpsmith.storage.plan import Plan
 from warpsmith.storage.queries import current_release
 from warpsmith.storage.records import Recheck, Route
-from warpsmith.storage.releases import all_releases, locked_releases, roll_back
+from warpsmith.storage.releases import all_releases, locked_releases
+from warpsmith.storage.rollback import roll_back
 from warpsmith.storage.service_tables import NoticeRow
 from warpsmith.storage.tables import RunRow
 from warpsmith.storage.trust import new_code_among

@@ -12,7 +12,7 @@ from warpsmith.storage.deployments import Deployment, add_deployment
 from warpsmith.storage.journal import Journal, add_run
 from warpsmith.storage.plan import Plan
 from warpsmith.storage.records import Route
-from warpsmith.storage.releases import roll_back
+from warpsmith.storage.rollback import roll_back
 
 TASK = Task.of(read_target("softmax"), "cpu", 10)
 

@@ -1,5 +1,6 @@
 """One process of the service: the HTTP server, with the runner and the webhooks beside it."""
 
+import gc
 import logging
 import os
 import threading
@@ -81,6 +82,7 @@ def run_service(host: str, port: int, jobs: int | None, note: Callable[[str], No
                 runner = stack.enter_context(closing(JobRunner(database, slots)))
                 repeat(stack, "runner", runner.tick)
             _log.info("Started", extra={"database": database.location, "jobs": slots})
+            gc.freeze()  # or a collection that walks all the modules adds 100 ms to a request
             yield app
             _log.info("Stopping")
         _log.info("Stopped")

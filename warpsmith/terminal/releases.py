@@ -11,7 +11,8 @@ from warpsmith.terminal.options import LARGEST_NUMBER, Json
 from warpsmith.terminal.reporting import reported
 
 if TYPE_CHECKING:
-    from warpsmith.storage.releases import Rollback, Standing
+    from warpsmith.storage.releases import Standing
+    from warpsmith.storage.rollback import Rollback
 
 
 def releases(
@@ -53,7 +54,7 @@ def rollback(
     with reported(as_json):
         from warpsmith.context.text import shown
         from warpsmith.storage.database import Database
-        from warpsmith.storage.releases import roll_back
+        from warpsmith.storage.rollback import roll_back
         from warpsmith.terminal.console import print_json
 
         with closing(Database()) as database:

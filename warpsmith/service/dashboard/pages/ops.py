@@ -20,7 +20,8 @@ from warpsmith.storage.figures import share_of_floor, speedup_of
 from warpsmith.storage.overview import ReleaseSummary, list_ops, list_releases, standing_release
 from warpsmith.storage.queries import current_releases, find_release
 from warpsmith.storage.records import Release
-from warpsmith.storage.releases import releases_to_export, roll_back
+from warpsmith.storage.releases import releases_to_export
+from warpsmith.storage.rollback import roll_back
 from warpsmith.storage.run_list import list_runs
 from warpsmith.storage.run_parts import Limits, limits_of
 
