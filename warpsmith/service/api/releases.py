@@ -13,8 +13,7 @@ from warpsmith.service.api.routing import (
     new_router,
     page_of,
 )
-from warpsmith.storage import releases
-from warpsmith.storage.rollback import roll_back
+from warpsmith.storage import releases, rollback
 from warpsmith.storage.summaries import release_summaries
 from warpsmith.storage.work import Count, Line
 from warpsmith.value import Value
@@ -47,7 +46,7 @@ def list_releases(
 @router.post("/{name}/rollback", responses=documented(404))
 def roll_back(name: Name, destination: Destination, database: Stored) -> Rollback:
     """Withdraws the releases after `to`. Sending it twice does no more than sending it once."""
-    done = roll_back(database, name, destination.to, destination.device)
+    done = rollback.roll_back(database, name, destination.to, destination.device)
     return Rollback(
         name=done.name,
         device=done.device_kind,
