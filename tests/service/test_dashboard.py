@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor, as_completed
 from urllib.parse import unquote
 
 import pytest
@@ -13,7 +14,7 @@ from tests.service.page import HOSTILE, Page
 from warpsmith.evaluators.evaluation import Baseline, Entry, Evaluation, Lead, Timing
 from warpsmith.evaluators.offer import Offer
 from warpsmith.kernels.candidate import Candidate
-from warpsmith.service.dashboard import charts, links
+from warpsmith.service.dashboard import charts, download, links
 from warpsmith.service.dashboard.tree import as_tree, nodes_of
 from warpsmith.storage.approvals import find_approval
 from warpsmith.storage.deployments import Deployment, add_deployment
@@ -248,6 +249,18 @@ def test_the_download_is_the_exported_file_under_its_own_name(client, database, 
     assert unquote(named[1]) == f"{HOSTILE}.py"
 
 
+def test_downloads_that_wait_leave_threads_for_the_pages(client, store, monkeypatch):
+    store("kept"), store("new")
+    monkeypatch.setattr(download, "_kept", {})
+    monkeypatch.setattr(download, "_exported", lambda _: b"run = 1")
+    client.get("/ops/kept/download")
+    with ThreadPoolExecutor(download.MOST_WAITING + 1) as pool, download._one_at_a_time:
+        asked = [pool.submit(client.get, "/ops/new/download") for _ in range(pool._max_workers)]
+        assert "Other downloads" in Page(next(as_completed(asked, 30)).result(), 503).text
+        assert client.get("/ops/kept/download").text == "run = 1"
+    assert [each.result().text for each in asked].count("run = 1") == download.MOST_WAITING
+
+
 def test_a_run_shows_candidates_under_their_parents_with_the_best_time_so_far(database, store):
     journal, made = store(time=None), {}
     for name, parent, verdict, time in [
@@ -274,8 +287,9 @@ def test_a_run_shows_candidates_under_their_parents_with_the_best_time_so_far(da
         ("b", (), "infra_error"),
         ("f", (), None),
     ]
-    best = [row[2].split()[0] for row in charts.progress(run, nodes).rows]
-    assert best == ["3.00", "3.00", "1.00"]
+    plot = charts.progress(run, nodes)
+    assert [row[2].split()[0] for row in plot.rows] == ["3.00", "3.00", "1.00"]
+    assert [mark.text for mark in plot.marks if mark.series == "failed"] == ["c: incorrect"]
 
 
 @pytest.mark.parametrize(("decision", "state"), [("approve", "approved"), ("decline", "declined")])

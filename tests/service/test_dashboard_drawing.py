@@ -46,6 +46,13 @@ def test_colouring_keeps_every_character_on_the_line_that_python_sees(source):
     assert [line.text for line in code.lines_of(source)] == expected
 
 
+def test_native_code_is_coloured_by_rules_that_do_not_backtrack():
+    """Those that know a function's name took minutes on a long blank."""
+    native = 'S = """\n#include <a>\nint{}f() {{ return 1; }}\n"""'
+    assert code.lines_of(native.format(" "))[2].pieces[:2] == (("keyword", "int"), ("", " f() { "))
+    assert {c for line in code.lines_of(native.format(" " * 999)) for c, _ in line.pieces} == {""}
+
+
 @given(*[st.lists(st.sampled_from("abc"), min_size=1, max_size=30)] * 2)
 def test_a_diff_leads_from_the_old_code_to_the_new(old, new):
     left, built = list(old), []

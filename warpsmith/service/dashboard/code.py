@@ -5,11 +5,12 @@ from collections.abc import Iterator
 from difflib import SequenceMatcher
 from functools import lru_cache
 from itertools import groupby
-from typing import Literal, NamedTuple
+from typing import Any, ClassVar, Literal, NamedTuple
 
+from pygments.lexer import include
 from pygments.lexers.c_cpp import CppLexer
 from pygments.lexers.python import PythonLexer
-from pygments.token import Comment, Keyword, Name, Number, Operator, String
+from pygments.token import Comment, Keyword, Name, Number, Operator, Punctuation, String
 
 LONGEST_COLOURED = 40_000  # characters, which take a lexer about a tenth of a second
 MOST_LINES_COMPARED = 3000  # the matcher's time grows with their square
@@ -29,8 +30,19 @@ _COLOURS = {
     Name.Decorator: "name",
 }
 _BLOCK = re.compile(r'(\w*""")(.*)(""")', re.DOTALL)
-_NATIVE = re.compile(r'^\s*(#include\b|extern "C"|__global__)', re.MULTILINE)
-_PYTHON, _CPP = PythonLexer(), CppLexer()
+_NATIVE = re.compile(r'^[ \t]*(#include\b|extern "C"|__global__)', re.MULTILINE)
+_LONG_BLANK = re.compile(r"\s{300}")  # a lexer's time grows with the square of its length
+
+
+class _Statements(CppLexer):
+    """Without the rules for functions, which can backtrack for minutes and hold the GIL."""
+
+    tokens: ClassVar[Any] = {
+        "root": [include("whitespace"), include("statements"), ("[{};]", Punctuation)]
+    }
+
+
+_PYTHON, _CPP = PythonLexer(), _Statements()
 
 Piece = tuple[str, str]
 """A colour, which may be empty, and a text."""
@@ -85,7 +97,7 @@ def diff(old: str, new: str) -> list[Line]:
 
 def _pieces(source: str) -> Iterator[Piece]:
     """Most of a native kernel stands in a string, which is coloured as C++."""
-    if len(source) > LONGEST_COLOURED:
+    if len(source) > LONGEST_COLOURED or _LONG_BLANK.search(source):
         yield "", source
         return
     for colour, run in groupby(_coloured(_PYTHON, source), key=lambda piece: piece[0]):

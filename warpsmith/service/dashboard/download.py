@@ -4,8 +4,8 @@ import re
 import subprocess
 import sys
 from collections.abc import Sequence
-from functools import lru_cache
-from threading import Lock
+from hashlib import sha256
+from threading import BoundedSemaphore, Lock
 from urllib.parse import quote
 
 from fastapi import Response
@@ -15,20 +15,38 @@ from warpsmith.errors import ServiceFailed
 from warpsmith.storage.records import Release
 
 EXPORT_SECONDS = 120
+MOST_WAITING = 4  # each holds one of the 40 threads that all pages and the API share
+MOST_KEPT = 64  # files, of about 100 kB each
 _RELEASES = TypeAdapter(Sequence[Release])
+_kept: dict[bytes, bytes] = {}
+_places = BoundedSemaphore(MOST_WAITING)
 _one_at_a_time = Lock()  # each child takes half a gigabyte, and any reader may ask for one
 
 
 def download(releases: Sequence[Release]) -> Response:
-    with _one_at_a_time:
-        content = _exported(_RELEASES.dump_json(releases))
+    content = _file_of(_RELEASES.dump_json(releases))
     name = f"{releases[-1].context.name}.py"
     plain, whole = re.sub(r"[^\w .+-]", "_", name, flags=re.ASCII), quote(name, safe="")
     disposition = f"attachment; filename=\"{plain}\"; filename*=UTF-8''{whole}"
     return Response(content, 200, {"Content-Disposition": disposition}, "text/x-python")
 
 
-@lru_cache(maxsize=16)
+def _file_of(releases: bytes) -> bytes:
+    """One that is kept waits for no other."""
+    if content := _kept.get(key := sha256(releases).digest()):
+        return content
+    if not _places.acquire(blocking=False):
+        raise ServiceFailed("Other downloads are being prepared. Try again in a minute.")
+    try:
+        with _one_at_a_time:
+            content = _kept[key] = _kept.get(key) or _exported(releases)
+            if len(_kept) > MOST_KEPT:
+                del _kept[next(iter(_kept))]
+            return content
+    finally:
+        _places.release()
+
+
 def _exported(releases: bytes) -> bytes:
     command, cure = [sys.executable, "-P", "-m", __name__], "Try again, or run `warpsmith export`."
     try:

@@ -28,6 +28,10 @@ class Measured(NamedTuple):
     def speedup(self) -> float:
         return self.baseline.best / self.time
 
+    def as_own(self) -> "Measured":
+        """The user's kernel took turns with PyTorch alone, and then joined the baseline."""
+        return self._replace(baseline=self.baseline.model_copy(update={"own": self.time}))
+
 
 @dataclass(frozen=True)
 class Node:
@@ -63,6 +67,8 @@ def nodes_of(run: Run, candidates: Sequence[Candidate], attempts: Sequence[Attem
     for candidate in candidates:
         is_examined = any(each.evaluation.stage == "examine" for each in history.of(candidate))
         measured = _measured(history, candidate) if is_examined else ()
+        if measured and candidate.origin == "user" and run.plan.own:
+            measured = tuple(each.as_own() for each in measured)
         reply = re.fullmatch(r"reply_(\d{1,9})", candidate.name) if run.plan.model else None
         node = Node(
             candidate=candidate,
@@ -81,6 +87,10 @@ def nodes_of(run: Run, candidates: Sequence[Candidate], attempts: Sequence[Attem
 
 def _measured(history: History, candidate: Candidate) -> tuple[Measured, ...]:
     """As `History.times`, which would ask for each workload anew whether an attempt stands."""
+    if candidate.origin == "user":  # a check makes no survey, so only its leads have baselines
+        leads_of = {n: each.lead for n, each in sorted(history.measured(candidate).items())}
+        if len(leads_of) == len(history.task.workloads):
+            return tuple(Measured(lead.time, lead.baseline, lead) for lead in leads_of.values())
     timed = [a for a in history.of(candidate) if a.evaluation.timings and history.stands(a.entry)]
     was_confirmed = any(each.evaluation.leads for each in history.of(candidate))
     found = []
@@ -115,7 +125,10 @@ def comparisons(run: Run, nodes: Sequence[Node]) -> list[Comparison]:
         if won := winners.get(position):
             found.append(Comparison(workload, won.lead.baseline, won.entry, won.lead))
         elif best := min(measured, key=lambda each: each.time, default=None):
-            found.append(Comparison(workload, best.baseline, claim=best.time))
+            is_checked = run.command == "check"
+            found.append(
+                Comparison(workload, best.baseline, claim=best.time, is_checked=is_checked)
+            )
         else:
             found.append(Comparison(workload, run.baselines[position] if run.baselines else None))
     return found

@@ -1,5 +1,6 @@
 """One workload's times side by side, whether a release or a run measured them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from warpsmith.context.context import Workload
@@ -16,6 +17,8 @@ class Comparison:
     """Of a winner."""
     claim: float | None = None
     """The time of a candidate that has not won."""
+    is_checked: bool = False
+    """Whether that is the file of a `check`, which cannot win."""
     route: Route | None = None
 
     @classmethod
@@ -45,6 +48,19 @@ class Comparison:
         return self.lead.time if self.lead else self.baseline.best if self.baseline else None
 
     @property
+    def over_eager(self) -> float:
+        """A route without times runs eager."""
+        return self.baseline.eager / self.time if self.baseline and self.time else 1.0
+
+    @property
     def of_floor(self) -> float | None:
         floor = self.baseline.floor if self.baseline else 0
         return floor / self.time if floor and self.time else None
+
+
+def rows_of(routes: Sequence[Route]) -> list[Comparison]:
+    """One for each workload. The user's kernel has a route behind a winner's, for other sizes."""
+    first: dict[frozenset[tuple[str, int]], Route] = {}
+    for route in routes:
+        first.setdefault(frozenset(route.workload.sizes.items()), route)
+    return list(map(Comparison.of, first.values()))

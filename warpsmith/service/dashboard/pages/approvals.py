@@ -11,7 +11,7 @@ from warpsmith.service.dashboard import links
 from warpsmith.service.dashboard.code import Line, diff, lines_of
 from warpsmith.service.dashboard.paging import ROWS, Cursor, Number, by_key
 from warpsmith.service.dashboard.rendering import TheDatabase, author, page, see
-from warpsmith.service.dashboard.workloads import Comparison
+from warpsmith.service.dashboard.workloads import Comparison, rows_of
 from warpsmith.storage.approval_list import approval_summaries
 from warpsmith.storage.approvals import Approval, approve, decline, find_approval
 from warpsmith.storage.figures import speedup_of
@@ -60,6 +60,7 @@ def approval(request: Request, database: TheDatabase, number: Number) -> Respons
         standing=standing,
         standing_speedup=speedup_of(routes),
         rows=list(map(Comparison.of, new)),
+        workloads=len(rows_of(found.routes)),
         new_code=[_new_code(found, each, routes) for each in found.candidates],
     )
 

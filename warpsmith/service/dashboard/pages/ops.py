@@ -13,7 +13,7 @@ from warpsmith.service.dashboard.code import lines_of
 from warpsmith.service.dashboard.download import download
 from warpsmith.service.dashboard.paging import Cursor, by_key
 from warpsmith.service.dashboard.rendering import TheDatabase, can_write, page, see
-from warpsmith.service.dashboard.workloads import Comparison
+from warpsmith.service.dashboard.workloads import Comparison, rows_of
 from warpsmith.storage.approval_list import waiting_by_op
 from warpsmith.storage.database import Database
 from warpsmith.storage.figures import share_of_floor, speedup_of
@@ -24,6 +24,7 @@ from warpsmith.storage.releases import releases_to_export
 from warpsmith.storage.rollback import roll_back
 from warpsmith.storage.run_list import list_runs
 from warpsmith.storage.run_parts import Limits, limits_of
+from warpsmith.storage.summaries import release_summaries
 
 RELEASES_ON_A_PAGE = 10
 RELEASES_IN_THE_TREND = 30
@@ -67,11 +68,11 @@ def op(
 
 @router.get("/download")
 def exported_file(database: TheDatabase, name: str) -> Response:
+    if not release_summaries(database, name, limit=1):
+        raise UnknownName(f"{name!r} has no release to download. Submit a job for it.")
     releases = current_releases(database, name) or [
         each for each in releases_to_export(database) if each.context.name == name
     ]
-    if not releases:
-        raise UnknownName(f"{name!r} has no release to download. Submit a job for it.")
     return download(releases)
 
 
@@ -113,14 +114,14 @@ def rollback(
 
 
 def _details(database: Database, release: Release, digest: str) -> dict[str, object]:
-    rows = list(map(Comparison.of, release.routes))
-    kernels = {row.entry.candidate.digest: row.entry.candidate for row in rows if row.entry}
+    rows = rows_of(release.routes)
+    kernels = {r.entry.candidate.digest: r.entry.candidate for r in release.routes if r.entry}
     chosen = kernels.get(digest) or next(iter(kernels.values()), None)
-    timed = [(r.baseline.eager / r.time, r.workload) for r in rows if r.baseline and r.time]
+    over_eager = [(row.over_eager, row.workload) for row in rows]
     return {
         "rows": rows,
         "speedup": speedup_of(release.routes),
-        "over_eager": overall_speedup(*zip(*timed, strict=True)) if timed else None,
+        "over_eager": overall_speedup(*zip(*over_eager, strict=True)) if rows else None,
         "of_floor": share_of_floor(release.routes),
         "roofline": roofline(_with_limits(database, release, rows)),
         "kernels": kernels,

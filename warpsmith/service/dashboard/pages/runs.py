@@ -42,6 +42,7 @@ def run(request: Request, database: TheDatabase, number: Number, start: Cursor =
         rows=rows,
         best=mean_over(run, best) if len(best) == len(rows) else None,
         baseline=mean_over(run, baselines) if len(baselines) == len(rows) else None,
+        checked=nodes[0].speedup if nodes and run.command == "check" else None,
         candidates=len(nodes),
         correct=sum(bool(n.decisive and n.decisive.verdict == "correct") for n in nodes),
         tree=by_position(as_tree(nodes), start, CANDIDATES_ON_A_PAGE),
