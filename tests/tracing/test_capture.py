@@ -154,7 +154,7 @@ def test_a_batch_is_as_long_as_its_longest_prompt():
         ("gpt2", ["--prompt-tokens", 39, "--output-tokens", 2], "more than the 40"),
         ("bert", ["--output-tokens", 2], "generates no text"),
         ("resnet", ["--prompt-tokens", 2], "takes images"),
-        ("llama", ["--dtype", "int8"], "fp32, fp16 or bf16"),
+        ("llama", ["--dtype", "int8"], "one of fp32, fp16, bf16"),
         ("./nothing/is/here", [], "Check the name or the folder"),
         ("nothing.py", [], "nothing.py"),
     ],
