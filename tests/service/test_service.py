@@ -31,7 +31,8 @@ inputs = {
     "logits": Tensor("rows", "vocab", dtype=torch.bfloat16),
     "target": Tensor("rows", dtype=torch.int64, values=Integers(0, "vocab")),
 }
-context = Context(reference, inputs=inputs, workloads=[{"rows": 64, "vocab": 32000}])
+workloads = [{"rows": 16, "vocab": 4096}, {"rows": 4, "vocab": 32000}]
+context = Context(reference, inputs=inputs, workloads=workloads)
 """
 LOSSES = """
 import torch.nn.functional as F
