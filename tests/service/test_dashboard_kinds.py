@@ -63,7 +63,8 @@ def test_the_users_kernel_is_part_of_the_baseline_and_no_second_workload(client,
     shown = Page(client.get("/runs/1")).text
     assert "mine your own Correct 1.00×" in shown and "Winner 2.00×" in shown
     shown = Page(client.get(OP)).text
-    assert "Over eager 8.00×" in shown and "Workloads won 1 of 1" in shown
+    assert "Speedup 2.00×" in shown and "Over eager 8.00×" in shown
+    assert "Workloads won 1 of 1" in shown
     assert "No winner" not in shown and "theirs mine" in shown
 
 

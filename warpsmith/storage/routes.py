@@ -53,6 +53,14 @@ def are_same(some: Sequence[Route], others: Sequence[Route]) -> bool:
     return len(some) == len(others) and all(any(is_same_route(a, b) for b in others) for a in some)
 
 
+def one_for_each(routes: Iterable[Route]) -> list[Route]:
+    """For each workload. The user's kernel has a route behind a winner's, for other sizes."""
+    first: dict[frozenset[tuple[str, int]], Route] = {}
+    for route in routes:
+        first.setdefault(frozenset(route.workload.sizes.items()), route)
+    return list(first.values())
+
+
 def ranges_of(route: Route) -> dict[str, tuple[int, int]]:
     only = {axis: (size, size) for axis, size in route.workload.sizes.items()}
     return (route.lead and route.lead.ranges) or only

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from warpsmith.context.context import Workload
 from warpsmith.evaluators.evaluation import Baseline, Entry, Lead
 from warpsmith.storage.records import Route
+from warpsmith.storage.routes import one_for_each
 
 
 @dataclass(frozen=True)
@@ -59,8 +60,4 @@ class Comparison:
 
 
 def rows_of(routes: Sequence[Route]) -> list[Comparison]:
-    """One for each workload. The user's kernel has a route behind a winner's, for other sizes."""
-    first: dict[frozenset[tuple[str, int]], Route] = {}
-    for route in routes:
-        first.setdefault(frozenset(route.workload.sizes.items()), route)
-    return list(map(Comparison.of, first.values()))
+    return list(map(Comparison.of, one_for_each(routes)))
