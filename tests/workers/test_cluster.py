@@ -308,16 +308,22 @@ def test_a_real_final_that_loses_its_node_is_measured_with_its_baseline_on_anoth
     assert lead.speedup == min(lead.baseline.eager, lead.baseline.compiled) / lead.time
 
 
-def test_the_loss_of_the_head_ends_in_a_message(cluster, aside, tmp_path, monkeypatch):
-    monkeypatch.setattr("warpsmith.workers.tenure.HEAD_SECONDS", 0)
-    gate = Gate(tmp_path)
+def test_the_loss_of_the_head_ends_in_a_message(cluster):
+    """At the worst moment: it has just been found alive, and is about to be asked."""
+    head = cluster.ray.head_node.all_processes["gcs_server"][0].process.pid
+    script = (
+        "import os, time\n"
+        "from warpsmith.workers import cluster, workers\n"
+        "with workers.open_workers('Lone') as pool:\n"
+        "    knock, cluster.HEAD_SECONDS = cluster._knock, 1\n"
+        f"    cluster._knock = lambda address: knock(address) or os.kill({head}, 9)\n"
+        f"    workers.ask(pool, lambda _: time.sleep({PATIENCE}))\n"
+    )
     with closing(watch_offers()) as offers:
         next(offers)
-        with another_run("Lone") as workers:
-            answer = aside(ask, workers, gate.request)
-            gate.places()
-            cluster.ray.head_node.kill_gcs_server()
-            with pytest.raises(WorkerFailed, match="no longer answers"):
-                answer.result(PATIENCE)
+        ended = subprocess.run(
+            [sys.executable, "-c", script], capture_output=True, text=True, timeout=PATIENCE
+        )
+        assert "no longer answers: a call took over 1 s" in ended.stderr
         with pytest.raises(WorkerFailed, match="no longer answers"):
             next(offers)

@@ -2,10 +2,12 @@
 
 import logging
 import socket
+import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, wait
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
 import ray
@@ -14,6 +16,9 @@ from warpsmith.errors import NoGpu, WorkerFailed
 from warpsmith.evaluators.device import DeviceType
 
 CONNECT_SECONDS = 10
+HEAD_SECONDS = 20  # a head may restart; after 60 s without it, Ray ends this process
+
+T = TypeVar("T")
 
 
 @contextmanager
@@ -37,18 +42,24 @@ def cluster_ray(
         ray.shutdown()
 
 
-def require_head(address: str, patience: float = 0) -> None:
-    """Without its head, Ray would block this process for a minute and then end it."""
-    deadline = time.monotonic() + patience
-    while True:
+def from_head(address: str, call: Callable[[], T], may_restart: bool = False) -> T:
+    """Without its head, Ray would block the call for a minute and then end this process."""
+    answer: Future[T] = Future()
+
+    def ask() -> None:
         try:
-            return _knock(address if "://" in address else ray.get_runtime_context().gcs_address)
-        except OSError as error:
-            if time.monotonic() >= deadline:
-                raise WorkerFailed(
-                    f"The Ray cluster at {address} no longer answers: {error}. Check `ray status`."
-                ) from error
-        time.sleep(1)
+            answer.set_result(call())
+        except Exception as error:
+            answer.set_exception(error)
+
+    try:
+        _wait_for_head(address, HEAD_SECONDS if may_restart else 0)
+    except OSError as error:
+        raise _lost(address, str(error)) from error
+    threading.Thread(target=ask, daemon=True).start()  # it may die just after that look
+    if not wait([answer], HEAD_SECONDS).done:
+        raise _lost(address, f"a call took over {HEAD_SECONDS} s")
+    return answer.result()
 
 
 @contextmanager
@@ -61,6 +72,23 @@ def notices_on_stderr() -> Iterator[None]:
         yield
     finally:
         driver.print_to_stdstream = show
+
+
+def _lost(address: str, cause: str) -> WorkerFailed:
+    return WorkerFailed(
+        f"The Ray cluster at {address} no longer answers: {cause}. Check `ray status`."
+    )
+
+
+def _wait_for_head(address: str, seconds: float) -> None:
+    deadline = time.monotonic() + seconds
+    while True:
+        try:
+            return _knock(address if "://" in address else ray.get_runtime_context().gcs_address)
+        except OSError:
+            if time.monotonic() >= deadline:
+                raise
+        time.sleep(1)
 
 
 def _knock(address: str) -> None:

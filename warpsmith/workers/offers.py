@@ -26,18 +26,17 @@ def _here() -> Iterator[list[Offer]]:
 def _on_a_cluster(address: str) -> Iterator[list[Offer]]:
     from warpsmith.workers.board import Board
     from warpsmith.workers.census import Census
-    from warpsmith.workers.cluster import cluster_ray, notices_on_stderr, require_head
+    from warpsmith.workers.cluster import cluster_ray, from_head, notices_on_stderr
 
     with notices_on_stderr(), cluster_ray(address, None):
         census, board = Census(), Board()
         nodes = census.settled()
         while True:
-            claims = board.read().values()
+            claims = from_head(address, board.read).values()
             busy = Counter((node, claim.type) for claim in claims for node in claim.nodes)
             yield [
                 offer.model_copy(update={"busy": min(offer.count, busy[node.id, offer.type])})
                 for node in nodes
                 for offer in node.offers
             ]
-            require_head(address)
-            nodes = census.nodes()
+            nodes = from_head(address, census.nodes)

@@ -6,13 +6,12 @@ from typing import NamedTuple, Protocol
 
 from warpsmith.workers.board import Board
 from warpsmith.workers.census import Census
-from warpsmith.workers.cluster import require_head
+from warpsmith.workers.cluster import from_head
 from warpsmith.workers.group import Group, Node
 from warpsmith.workers.shares import Claim, shares
 
 TURN_SECONDS = 300  # with more runs than devices; long against the 10 to 20 s that a start takes
 OVERDUE_SECONDS = 30  # Ray places a worker on a free device much sooner
-HEAD_SECONDS = 20  # a head may restart; after 60 s without it, Ray ends this process
 
 
 class Grant(NamedTuple):
@@ -64,10 +63,15 @@ class Shared:
         self._turn_began = self._content_at = time.monotonic()
 
     def devices(self) -> dict[str, int]:
-        require_head(self._address, HEAD_SECONDS)
-        return self.group.devices_on(self._census.nodes())
+        return self.group.devices_on(from_head(self._address, self._census.nodes, may_restart=True))
 
     def grant(self, held: Sequence[str], wants: int, devices: int) -> Grant:
+        return from_head(self._address, lambda: self._grant(held, wants, devices), may_restart=True)
+
+    def end(self) -> None:
+        from_head(self._address, self._board.withdraw)
+
+    def _grant(self, held: Sequence[str], wants: int, devices: int) -> Grant:
         now, last = time.monotonic(), self._claim
         others = {n: each for n, each in self._board.read().items() if each.group == last.group}
         others_hold = sum(len(each.nodes) for each in others.values())
@@ -90,7 +94,3 @@ class Shared:
         if share <= len(held):
             self._content_at = now
         return Grant(share, others_hold)
-
-    def end(self) -> None:
-        require_head(self._address)
-        self._board.withdraw()
