@@ -2,6 +2,7 @@
 
 import ctypes
 import fcntl
+import gc
 import json
 import os
 import socket
@@ -47,6 +48,7 @@ def can_leave_the_network():
 
 
 OFFLINE = can_leave_the_network() and leave_the_network()
+gc.set_threshold(50_000)  # a full collection walks all of torch, Ray and Transformers
 os.environ["OMP_WAIT_POLICY"] = "PASSIVE"
 for name in list(os.environ):
     if name.startswith(("OPENAI_", "RAY_", "WARPSMITH_")) or name.lower().endswith("_proxy"):

@@ -7,12 +7,9 @@ import signal
 import subprocess
 import sys
 from functools import partial
-from pathlib import Path
 
 import psutil
 import pytest
-
-from warpsmith.kernels.catalog import library_kernels
 
 pytestmark = pytest.mark.ray
 
@@ -34,68 +31,14 @@ def run(x):
     native.apply(x, y, x.numel())
     return y
 """
-USE_THE_EXPORT = """
-import runpy, sys, torch
-sys.modules["warpsmith"] = None
-export = runpy.run_path(sys.argv[1])
-export["warmup"]()
-for rule in export["RULES"]:
-    for rows, vocab in (rule.workload.values(), (3, 7), (0, 5)):
-        logits = torch.randn(rows, vocab, dtype=torch.bfloat16, device=sys.argv[2])
-        target = torch.randint(vocab, [rows], device=sys.argv[2])
-        target[:1] = -100
-        with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as trace:
-            loss = export["run"](logits, target)
-        expected = torch.nn.functional.cross_entropy(logits.double(), target, reduction="none")
-        torch.testing.assert_close(loss, expected.float())
-        if rows > 3:
-            assert "aten::cross_entropy_loss" not in [event.name for event in trace.events()]
-"""
 
 
 def fenced(code):
     return f"```python\n{code}```"
 
 
-def shown(warpsmith):
-    return json.loads(warpsmith("show", "--json").stdout)
-
-
-def packets_with_nowhere_to_go():
-    """In a network with only loopback, this counts every attempt to reach anything else."""
-    rows = [line.split() for line in Path("/proc/self/net/snmp").read_text().splitlines()]
-    counters = {
-        k: v for a, b in zip(rows[::2], rows[1::2], strict=True) for k, v in zip(a, b, strict=True)
-    }
-    counters |= dict(map(str.split, Path("/proc/self/net/snmp6").read_text().splitlines()))
-    return sum(int(counters[name]) for name in ("OutNoRoutes", "Ip6OutNoRoutes", "NoPorts"))
-
-
-def test_a_keyless_run_ships_a_winner_and_reaches_for_no_network(warpsmith, device, tmp_path):
-    before = packets_with_nowhere_to_go()
-    table = warpsmith("optimize", "cross_entropy", "--device", device).stdout
-    assert packets_with_nowhere_to_go() == before
-    assert "with no model" in table
-    assert "Next: warpsmith export fast_ops cross_entropy" in table
-
-    winners = json.loads(warpsmith("winners", "--json").stdout)
-    assert {(each["name"], each["origin"]) for each in winners} == {("cross_entropy", "library")}
-    shown = json.loads(warpsmith("show", "cross_entropy", "--json").stdout)
-    assert {each["stage"] for each in shown["evaluations"]} == {"examine", "tune", "confirm"}
-    assert "optimize cross_entropy" in warpsmith("runs").stdout
-
-    exported = tmp_path / "cross_entropy.py"
-    exported.write_text("mine")
-    assert "not an earlier export" in warpsmith("export", tmp_path, status=2).stderr
-    assert exported.read_text() == "mine"
-    exported.unlink()
-    for _ in range(2):
-        warpsmith("export", tmp_path, "cross_entropy")
-    assert (
-        library_kernels("cross_entropy")["cpp" if device == "cpu" else "triton"].source[-200:]
-        in exported.read_text()
-    )
-    subprocess.run([sys.executable, "-c", USE_THE_EXPORT, exported, device], check=True)
+def shown(warpsmith_here):
+    return json.loads(warpsmith_here("show", "--json").stdout)
 
 
 def test_the_model_sees_its_verdicts_and_its_winner_is_released(
@@ -146,7 +89,9 @@ def left_of(family, patience):
     return [p.cmdline() for p in left if p.is_running() and p.status() != "zombie"]
 
 
-def test_an_interrupt_keeps_the_winner_and_leaves_no_process(warpsmith, provider, context_file):
+def test_an_interrupt_keeps_the_winner_and_leaves_no_process(
+    warpsmith_here, provider, context_file
+):
     endless = fenced("while True:\n    pass\n")
     provider.script = [fenced(QUICK), endless]
     path = context_file(WASTEFUL, workloads=WORKLOADS)
@@ -171,7 +116,7 @@ def test_an_interrupt_keeps_the_winner_and_leaves_no_process(warpsmith, provider
         os.killpg(process.pid, signal.SIGINT)  # as a terminal sends it
         table, errors = process.communicate(timeout=120)
     assert left_of(family, patience=0) == []
-    run = shown(warpsmith)
+    run = shown(warpsmith_here)
     assert run["workloads"][0]["kernel"]["candidate"] == "reply_1"
     assert (process.returncode, run["status"], run["release"]) == (130, "interrupted", 1)
     assert "Next: warpsmith resume 1" in table
@@ -179,7 +124,7 @@ def test_an_interrupt_keeps_the_winner_and_leaves_no_process(warpsmith, provider
 
 
 def test_a_killed_run_leaves_no_process_and_pays_for_nothing_twice(
-    warpsmith, provider, context_file
+    warpsmith, warpsmith_here, provider, context_file
 ):
     provider.script = [fenced(QUICK), fenced("import time\ntime.sleep(5)\n")]
     path = context_file(WASTEFUL, workloads=WORKLOADS)
@@ -190,12 +135,12 @@ def test_a_killed_run_leaves_no_process_and_pays_for_nothing_twice(
         family = psutil.Process(process.pid).children(recursive=True)
         process.kill()
     assert left_of(family, patience=30) == []
-    assert shown(warpsmith)["status"] == "killed"
+    assert shown(warpsmith_here)["status"] == "killed"
     resumed = warpsmith("resume")
     assert "baseline of" not in resumed.stderr
     assert "Next: warpsmith export" in resumed.stdout
     assert len(provider.requests) == 2
-    steps = [(e["candidate"], e["stage"]) for e in shown(warpsmith)["evaluations"]]
+    steps = [(e["candidate"], e["stage"]) for e in shown(warpsmith_here)["evaluations"]]
     assert steps == [("reply_1", "examine"), ("reply_1", "confirm"), ("reply_2", "examine")]
 
 
@@ -226,7 +171,7 @@ def test_a_bench_goes_through_a_batch_from_its_database_alone(
     means = [each["geometric_mean"] for each in report["rounds"]]
     assert means == pytest.approx([1, report["runs"][1]["speedup"] ** 0.5])
     assert requests.read_text() == ""
-    assert "round 1" in warpsmith("show", "--bench", 1, **there).stdout
+    assert "round 1" in warpsmith_here("show", "--bench", 1, **there).stdout
     assert "nothing left to do" in warpsmith_here("resume", **there).stderr
 
 

@@ -174,12 +174,14 @@ def _connect(address: str) -> socket.socket:
 def main() -> None:
     control = Channel(_connect(sys.argv[1]), takes_files=True)
     settings = control.receive()
+    gc.disable()  # the imports leave little to collect, and looking takes a sixth of their time
     module = import_module(settings["module"])
     module.preload()
     _prctl(_SET_DUMPABLE, 0)  # children share this user, and must not reach into this process
     _prctl(_SET_CHILD_SUBREAPER, 1)
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     gc.freeze()  # else each child's first collection would copy every page of the imports
+    gc.enable()
     Parent(control, settings, module.main).serve()
     os._exit(0)
 
