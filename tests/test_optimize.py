@@ -89,63 +89,49 @@ def left_of(family, patience):
     return [p.cmdline() for p in left if p.is_running() and p.status() != "zombie"]
 
 
-def test_an_interrupt_keeps_the_winner_and_leaves_no_process(
-    warpsmith_here, provider, context_file
-):
-    endless = fenced("while True:\n    pass\n")
-    provider.script = [fenced(QUICK), endless]
-    path = context_file(WASTEFUL, workloads=WORKLOADS)
-    command = [
-        sys.executable,
-        "-m",
-        "warpsmith",
-        "optimize",
-        path,
-        "--device",
-        "cpu",
-        "--model",
-        "m",
-        "--parallel=1",
-    ]
+def stopped(words, stop):
+    """While it examines the second reply. Gives its status, its output and its processes."""
+    command = [sys.executable, "-m", "warpsmith", *words]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     # A shell ignores SIGINT in its background jobs, and the tests may be one.
     hearing = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
     with subprocess.Popen(command, start_new_session=True, preexec_fn=hearing, **pipes) as process:
-        assert any("Examining reply_2" in line for line in process.stderr)
+        told = ""
+        while "Examining reply_2" not in told:
+            told += (line := process.stderr.readline())
+            assert line, told
         family = psutil.Process(process.pid).children(recursive=True)
-        os.killpg(process.pid, signal.SIGINT)  # as a terminal sends it
-        table, errors = process.communicate(timeout=120)
-    assert left_of(family, patience=0) == []
-    run = shown(warpsmith_here)
-    assert run["workloads"][0]["kernel"]["candidate"] == "reply_1"
-    assert (process.returncode, run["status"], run["release"]) == (130, "interrupted", 1)
-    assert "Next: warpsmith resume 1" in table
-    assert "Traceback" not in errors
+        stop(process.pid)
+        told += "".join(process.communicate(timeout=120))
+    return process.returncode, told, family
 
 
-def test_a_killed_run_leaves_no_process_and_pays_for_nothing_twice(
-    warpsmith, warpsmith_here, provider, context_file
+def test_a_kill_and_an_interrupt_leave_no_process_keep_the_winner_and_pay_for_nothing_twice(
+    warpsmith_here, provider, context_file
 ):
     provider.script = [fenced(QUICK), fenced("import time\ntime.sleep(5)\n")]
     path = context_file(WASTEFUL, workloads=WORKLOADS)
     words = ["optimize", path, "--device=cpu", "--model=m", "--parallel=1", "--max-requests=2"]
-    command = [sys.executable, "-m", "warpsmith", *words]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
-        assert any("Examining reply_2" in line for line in process.stderr)
-        family = psutil.Process(process.pid).children(recursive=True)
-        process.kill()
+    *_, family = stopped(words, lambda pid: os.kill(pid, signal.SIGKILL))
     assert left_of(family, patience=30) == []
     assert shown(warpsmith_here)["status"] == "killed"
-    resumed = warpsmith("resume")
-    assert "baseline of" not in resumed.stderr
-    assert "Next: warpsmith export" in resumed.stdout
+
+    status, told, family = stopped(["resume"], lambda pid: os.killpg(pid, signal.SIGINT))
+    assert left_of(family, patience=0) == []
+    run = shown(warpsmith_here)
+    assert run["workloads"][0]["kernel"]["candidate"] == "reply_1"
+    assert (status, run["status"], run["release"]) == (130, "interrupted", 1)
+    assert "Next: warpsmith resume 1" in told
+    assert "baseline of" not in told and "Traceback" not in told
+
+    assert "Next: warpsmith export" in warpsmith_here("resume").stdout
     assert len(provider.requests) == 2
     steps = [(e["candidate"], e["stage"]) for e in shown(warpsmith_here)["evaluations"]]
     assert steps == [("reply_1", "examine"), ("reply_1", "confirm"), ("reply_2", "examine")]
 
 
 def test_a_bench_goes_through_a_batch_from_its_database_alone(
-    warpsmith, warpsmith_here, context_file, tmp_path, home
+    warpsmith_here, context_file, tmp_path, home
 ):
     requests, results, elsewhere = tmp_path / "requests", tmp_path / "results", tmp_path / "home"
     context_file(WASTEFUL, workloads=WORKLOADS, name="slow")
@@ -164,7 +150,7 @@ def test_a_bench_goes_through_a_batch_from_its_database_alone(
     lines = ({"custom_id": k, "response": {"body": b}} for k, b in zip(keys, bodies, strict=True))
     results.write_text("\n".join(map(json.dumps, lines)))
     there = {"WARPSMITH_HOME": str(elsewhere)}
-    report = json.loads(warpsmith("resume", "--results", results, "--json", **there).stdout)
+    report = json.loads(warpsmith_here("resume", "--results", results, "--json", **there).stdout)
     assert [run["status"] for run in report["runs"]] == ["invalid", "finished", "finished"]
     assert (report["valid"], report["replies"], list(report["refused"])) == (2, 2, ["notes.py"])
     assert (report["share_correct"], report["fast_p"]["1"]) == (0.5, 0.5)
