@@ -14,6 +14,9 @@ from warpsmith.evaluators.binding import Slot
 from warpsmith.evaluators.driver import call_driver
 
 _LAZY_PEER_ACCESS = 1
+# Conda's Python is built against a libc so old that it has neither these nor os.memfd_create.
+_CLOSE_ON_EXEC, _ALLOW_SEALING = 1, 2
+_ADD_SEALS, _SEAL_SEALS, _SEAL_SHRINKING, _SEAL_GROWING = 1033, 1, 2, 4
 
 
 class Arena(Protocol):
@@ -48,12 +51,13 @@ class HostArena:
 
 
 def _sealed_file(size: int) -> int:
-    file = os.memfd_create("arena", os.MFD_CLOEXEC | os.MFD_ALLOW_SEALING)
+    libc = ctypes.CDLL(None, use_errno=True)
+    file: int = libc.memfd_create(b"arena", _CLOSE_ON_EXEC | _ALLOW_SEALING)
+    if file < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
     os.ftruncate(file, size)
     # If a candidate could shrink it, the judge's next read would end in SIGBUS.
-    fcntl.fcntl(
-        file, fcntl.F_ADD_SEALS, fcntl.F_SEAL_SHRINK | fcntl.F_SEAL_GROW | fcntl.F_SEAL_SEAL
-    )
+    fcntl.fcntl(file, _ADD_SEALS, _SEAL_SHRINKING | _SEAL_GROWING | _SEAL_SEALS)
     return file
 
 

@@ -37,7 +37,9 @@ def is_death(error: BaseException | None) -> bool:
 
 
 def first_lines(error: BaseException) -> str:
-    return " ".join(str(getattr(error, "cause", None) or error).strip().splitlines()[:3])
+    """As a sentence."""
+    lines = str(getattr(error, "cause", None) or error).strip().splitlines()
+    return " ".join(lines[:3]).rstrip(".") + "."
 
 
 def failure(what: str, error: BaseException) -> WorkerFailed:
