@@ -50,7 +50,7 @@ def test_a_fault_is_told_beside_its_field_and_nothing_typed_is_lost(client, data
     add_schedule(database, NewSchedule(name="taken", cron="0 3 * * *", target="softmax"), "")
     typed = {"name": "n", "cron": "0 3 * * *", "op": "softmax", "device": HOSTILE} | typed
     page = Page(client.post("/new-schedule", data=typed), 422)
-    assert page.faulty == [field]
+    assert page.faulty == [field] and "?." not in page.text
     assert f"#{field}" in page.all("href")
     assert f"{field}-fault" in page.by_id(field)["aria-describedby"]
     for name in typed.keys() - {"source", "op", "dtype", "workloads"}:

@@ -134,8 +134,13 @@ def guarded_app(title: str, most_bytes: int = MOST_BYTES) -> FastAPI:
 def invalid(errors: Sequence[Any]) -> Refusal:
     """From pydantic's errors, without the values that they quote."""
     param = ".".join(map(str, errors[0]["loc"]))
-    message = errors[0]["msg"].removeprefix("Value error, ").rstrip(".")
-    return Refusal(f"{param or 'The request'}: {message}.", param=param or None)
+    return Refusal(f"{param or 'The request'}: {sentence_of(errors[0])}", param=param or None)
+
+
+def sentence_of(fault: Any) -> str:
+    """The message of one of pydantic's errors."""
+    message: str = fault["msg"].removeprefix("Value error, ").rstrip(".")
+    return message if message.endswith("?") else f"{message}."
 
 
 async def _answer(request: Request, error: Exception) -> JSONResponse:

@@ -1,6 +1,5 @@
 """The one shape of an error, which is that of the other servers too."""
 
-import re
 from collections.abc import Mapping
 from inspect import isawaitable
 from typing import Any, cast
@@ -100,8 +99,7 @@ def _invalid(fault: Mapping[str, Any]) -> Response:
     if fault["type"] == "json_invalid" or not (field or fault["type"] == "value_error"):
         return error_response(422, _NOT_JSON, code="invalid")
     found = invalid([{**fault, "loc": field}])
-    message = re.sub(r"\?\.$", "?", str(found).removeprefix("The request: "))
-    return error_response(422, message, found.param, "invalid")
+    return error_response(422, str(found).removeprefix("The request: "), found.param, "invalid")
 
 
 def _allowed(request: Request) -> str:

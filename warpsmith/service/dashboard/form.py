@@ -17,6 +17,7 @@ from warpsmith.service.access import MOST_BYTES
 from warpsmith.service.dashboard import links
 from warpsmith.service.dashboard.rendering import can_write, page, see
 from warpsmith.service.dashboard.uploads import file_named, files_in, main_file
+from warpsmith.serving.access import sentence_of
 from warpsmith.storage.cron import next_time, zones
 from warpsmith.storage.plan import Plan
 from warpsmith.storage.row import now
@@ -64,7 +65,7 @@ class Form:
             is_explained = bool(self.faults)
             for fault in error.errors():
                 name, *rest = fault["loc"] or ("target",)
-                message = fault["msg"].removeprefix("Value error, ").rstrip(".") + "."
+                message = sentence_of(fault)
                 message = re.sub(r"^(Input|String|Tuple|Dictionary) should", "It must", message)
                 place = _PRICES[rest == [1]] if name == "price" else str(name)
                 if name != "target" or not is_explained:
