@@ -30,6 +30,10 @@ class Verdict(StrEnum):
     INVALID_TASK = "invalid_task"
     INFRA_ERROR = "infra_error"
 
+    @property
+    def blames_the_candidate(self) -> bool:
+        return self not in (Verdict.CORRECT, Verdict.INFRA_ERROR, Verdict.INVALID_TASK)
+
 
 class Failure(Exception):
     """Ends an evaluation with a verdict other than `correct`."""

@@ -6,7 +6,6 @@ from warpsmith.evaluators.evaluation import Evaluation, Lead, Task, Verdict
 from warpsmith.storage.records import Attempt, Route
 
 WRONG = (Verdict.INCORRECT, Verdict.REJECTED)
-_NO_FAULT = (Verdict.CORRECT, Verdict.INFRA_ERROR, Verdict.INVALID_TASK)
 
 
 def lead_at(route: Route, attempts: Sequence[Attempt], position: int) -> Lead | None:
@@ -23,7 +22,7 @@ def failures_of(route: Route, attempts: Sequence[Attempt]) -> list[Evaluation]:
     return [
         each
         for each in evaluations
-        if each.verdict not in _NO_FAULT
+        if each.verdict.blames_the_candidate
         if _is_of_its_config(route, each) or (each is last and not each.varies_with_batch)
     ]
 

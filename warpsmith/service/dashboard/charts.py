@@ -13,7 +13,6 @@ from warpsmith.storage.records import Run
 from warpsmith.storage.run_parts import Limits
 
 _SERIES = {"eager": "Eager", "compiled": "Compiled", "own": "Your kernel", "winner": "Winner"}
-_NOT_ITS_FAILURE = ("correct", "infra_error", "invalid_task")
 _BYTES = ("B", "kB", "MB", "GB", "TB")
 # Both start from the unit that is one for each microsecond.
 _BANDWIDTH = ("MB/s", "GB/s", "TB/s")
@@ -108,7 +107,7 @@ def progress(run: Run, nodes: Sequence[Node]) -> Plot | None:
         plot.mark(*series, position, time, f"{node.candidate.name}: {duration(time)}")
         plot.rows.append([node.candidate.name, duration(time), duration(record)])
     for position, node in enumerate(nodes, start=1):
-        if node.decisive and node.decisive.verdict not in _NOT_ITS_FAILURE:
+        if node.decisive and node.decisive.verdict.blames_the_candidate:
             text = f"{node.candidate.name}: {node.decisive.verdict}"
             plot.mark("failed", "Failed", position, y.high, text)
     return plot
