@@ -29,6 +29,7 @@ from warpsmith.storage.tokens import add_token
 LIMIT_MILLISECONDS = 300
 MOST_GROWTH = 3  # a median of a few milliseconds can double by chance
 REQUESTS = 11
+START_SECONDS = 400
 
 
 def addresses(database: Database) -> dict[str, str]:
@@ -71,19 +72,20 @@ def addresses(database: Database) -> dict[str, str]:
 
 
 @contextmanager
-def service(log: Path) -> Iterator[str]:
-    """It takes no jobs, so that no schedule starts a search."""
-    command = [sys.executable, "-m", "warpsmith", "service", "--port", "0", "--jobs", "0"]
+def service(log: Path, *options: str) -> Iterator[tuple[int, str]]:
+    """The real command, on a free port. Gives its process's id and its URL."""
+    command = [sys.executable, "-m", "warpsmith", "service", "--port", "0", *options]
     with (
         log.open("w") as output,
         subprocess.Popen(command, stdout=output, stderr=output) as process,
     ):
         try:
+            deadline = time.monotonic() + START_SECONDS
             while not (url := re.search(r"http://127\.0\.0\.1:\d+", log.read_text())):
-                if process.poll() is not None:
+                if process.poll() is not None or time.monotonic() > deadline:
                     raise SystemExit(log.read_text())
                 time.sleep(0.1)
-            yield url[0]
+            yield process.pid, url[0]
         finally:
             process.terminate()
 
@@ -91,7 +93,10 @@ def service(log: Path) -> Iterator[str]:
 def milliseconds(database: Database, folder: Path, token: str) -> dict[str, list[float]]:
     """In a new process, so that the first request for a page finds nothing cached."""
     times: dict[str, list[float]] = {}
-    with service(folder / "log") as url, httpx.Client(base_url=url, trust_env=False) as client:
+    with (
+        service(folder / "log", "--jobs", "0") as (_, url),  # so that no schedule starts a search
+        httpx.Client(base_url=url, trust_env=False) as client,
+    ):
         client.post("/sign-in", data={"token": token}, headers={"Origin": url}, timeout=60)
         for name, address in [*addresses(database).items()] * REQUESTS:
             start = time.perf_counter()

@@ -2,15 +2,13 @@
 
 import re
 import shutil
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
 from playwright.sync_api import expect
 
 from benchmarks.browser import chromium
-from tests.service.waiting import until
+from benchmarks.pages import service
 from warpsmith.storage.events import add_event
 from warpsmith.storage.jobs import add_job, cancel_job
 from warpsmith.storage.releases import all_releases
@@ -46,25 +44,15 @@ def visit(browser):
 
 
 @pytest.fixture
-def service(tmp_path):
-    """The real command: its process, its URL and its first token."""
-    log, command = tmp_path / "log", [sys.executable, "-m", "warpsmith", "service", "--port", "0"]
-    with (
-        log.open("w") as output,
-        subprocess.Popen(command, stdout=output, stderr=output) as process,
-    ):
-        try:
-            until(lambda: "http://" in log.read_text() or process.poll() is not None)
-            said = log.read_text()
-            assert process.poll() is None, said
-            yield process, re.search(r"http://[\d.:]+", said)[0], re.search(r"ws_\S+", said)[0]
-        finally:
-            process.terminate()
+def started(tmp_path):
+    """The real command: its process's id, its URL and its first token."""
+    with service(log := tmp_path / "log") as (pid, url):
+        yield pid, url, re.search(r"ws_\S+", log.read_text())[0]
 
 
 @pytest.mark.ray
-def test_a_scheduled_job_finds_a_winner_that_is_read_and_rolled_back(service, visit, database):
-    process, url, token = service
+def test_a_scheduled_job_finds_a_winner_that_is_read_and_rolled_back(started, visit, database):
+    pid, url, token = started
     page = visit(url)
     page.goto("/schedules")
     page.get_by_role("link", name="Create a schedule").click()
@@ -105,7 +93,7 @@ def test_a_scheduled_job_finds_a_winner_that_is_read_and_rolled_back(service, vi
     page.get_by_role("button", name="Roll back").click()
     expect(page.get_by_role("heading", name="Every release is rolled back")).to_be_visible()
     assert all_releases(database)[0].withdrawn
-    assert "libtorch" not in Path(f"/proc/{process.pid}/maps").read_text()
+    assert "libtorch" not in Path(f"/proc/{pid}/maps").read_text()
 
 
 def test_a_phone_works_by_keyboard_and_updates_leave_the_focus_alone(served, visit, database):
