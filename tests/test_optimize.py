@@ -90,7 +90,7 @@ def left_of(family, patience):
 
 
 def stopped(words, stop):
-    """While it examines the second reply. Gives its status, its output and its processes."""
+    """While it examines the second reply. Gives its status, both outputs and its processes."""
     command = [sys.executable, "-m", "warpsmith", *words]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     # A shell ignores SIGINT in its background jobs, and the tests may be one.
@@ -102,8 +102,8 @@ def stopped(words, stop):
             assert line, told
         family = psutil.Process(process.pid).children(recursive=True)
         stop(process.pid)
-        told += "".join(process.communicate(timeout=120))
-    return process.returncode, told, family
+        table, errors = process.communicate(timeout=120)
+    return process.returncode, table, told + errors, family
 
 
 def test_a_kill_and_an_interrupt_leave_no_process_keep_the_winner_and_pay_for_nothing_twice(
@@ -116,12 +116,12 @@ def test_a_kill_and_an_interrupt_leave_no_process_keep_the_winner_and_pay_for_no
     assert left_of(family, patience=30) == []
     assert shown(warpsmith_here)["status"] == "killed"
 
-    status, told, family = stopped(["resume"], lambda pid: os.killpg(pid, signal.SIGINT))
+    status, table, told, family = stopped(["resume"], lambda pid: os.killpg(pid, signal.SIGINT))
     assert left_of(family, patience=0) == []
     run = shown(warpsmith_here)
     assert run["workloads"][0]["kernel"]["candidate"] == "reply_1"
     assert (status, run["status"], run["release"]) == (130, "interrupted", 1)
-    assert "Next: warpsmith resume 1" in told
+    assert "Next: warpsmith resume 1" in table
     assert "baseline of" not in told and "Traceback" not in told
 
     assert "Next: warpsmith export" in warpsmith_here("resume").stdout
