@@ -309,7 +309,7 @@ def parsed() -> argparse.Namespace:
     add("--max-context", type=int, help="default: the prompt and the output")
     add("--max-batch", type=int, help="default: the highest concurrency")
     add("--chunk", type=int, help="default: the server's")
-    add("--patience", type=float, default=300, help="seconds for a part to start, without a search")
+    add("--patience", type=float, default=900, help="seconds for a part to start, without a search")
     options = parser.parse_args()
     options.concurrency = list(dict.fromkeys(options.concurrency))
     needed = options.prompt_tokens + options.output_tokens

@@ -1,9 +1,9 @@
 """Sends `warpsmith serve` a long mix of good, bad and abandoned requests, and looks for leaks.
 
-    python benchmarks/endurance.py [REQUESTS]
+    python benchmarks/endurance.py [REQUESTS] [cpu|cuda]
 
-A small random model runs on the CPU, with less cache and queue than its clients want. Meanwhile a
-release is stored, passes the real gate, and is rolled back. The requests go on until that is over.
+A small random model runs with less cache and queue than its clients want. Meanwhile a release is
+stored, passes the real gate, and is rolled back. The requests go on until that is over.
 Greedy answers must equal Transformers'. The exit status is 1 for any fault.
 """
 
@@ -15,7 +15,9 @@ import sys
 import tempfile
 import time
 from collections import Counter
+from collections.abc import Callable
 from contextlib import closing, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -26,8 +28,10 @@ from answers import served
 from prometheus_client.parser import text_string_to_metric_families
 from tokenizers import Tokenizer, models, pre_tokenizers
 
+from warpsmith.evaluators.device import DeviceType
 from warpsmith.evaluators.evaluation import Baseline, Entry, Lead, Task
 from warpsmith.kernels.candidate import Candidate
+from warpsmith.kernels.catalog import library_kernels
 from warpsmith.serving.engine.geometry import Geometry
 from warpsmith.serving.engine.ops import contexts_of
 from warpsmith.serving.settings import Settings
@@ -51,6 +55,10 @@ def run(logits, p):
     probs = probs * (probs >= falling.gather(-1, kept - 1))
     return probs / probs.sum(-1, keepdim=True)
 """
+KERNELS = {
+    "cpu": Candidate(name="numpy", source=TOP_P, origin="model"),
+    "cuda": library_kernels("top_p")["cuda"],
+}
 
 
 def save_model(folder: Path) -> dict[str, list[str]]:
@@ -72,15 +80,15 @@ def save_model(folder: Path) -> dict[str, list[str]]:
     return answers
 
 
-def store_release(folder: Path) -> str:
+def store_release(folder: Path, device: DeviceType) -> str:
     """As a search would, but with times that are made up. The gate takes its own."""
-    geometry = Geometry.of(Settings(model=str(folder), device="cpu"))
-    task = Task.of(contexts_of(geometry, {})["top_p"], "cpu", timeout=1)
+    geometry = Geometry.of(Settings(model=str(folder), device=device))
+    task = Task.of(contexts_of(geometry, {})["top_p"], device, timeout=1)
     ranges = {"rows": (1, BATCH), "vocab": (WORDS, WORDS)}
     times = {"time": 1, "lower_bound": 1.5, "wall": 1, "baseline_wall": 1}
     baseline = Baseline(floor=1, eager=2, compiled=2)
     lead = Lead(workload=0, baseline=baseline, evidence="clock", ranges=ranges, **times)
-    entry = Entry(candidate=Candidate(name="numpy", source=TOP_P, origin="model"), config={})
+    entry = Entry(candidate=KERNELS[device], config={})
     route = Route(workload=task.workloads[0], runs="winner", entry=entry, lead=lead)
     with closing(Database()) as database:
         journal = Journal(database, add_run(database, "optimize", task, geometry.device, Plan()))
@@ -120,9 +128,9 @@ class Trial:
         self.faults.append(f"The metrics never showed {wanted}.")
         return False
 
-    async def change_releases(self, folder: Path) -> None:
+    async def change_releases(self, store: Callable[[], str]) -> None:
         await self.has_sent(self.count // 5)
-        name = await asyncio.to_thread(store_release, folder)
+        name = await asyncio.to_thread(store)
         print(f"A release was stored at request {self.sent}.")
         if await self.reaches(release=1):
             speedup = (await self.metrics())["speedup"]
@@ -204,11 +212,11 @@ def words_in(response: httpx.Response, is_stream: bool) -> list[str]:
     return "".join(each["text"] for each in choices).split()
 
 
-async def run(url: str, folder: Path, answers: dict[str, list[str]], count: int) -> int:
+async def run(url: str, store: Callable[[], str], answers: dict[str, list[str]], count: int) -> int:
     async with httpx.AsyncClient(base_url=url, timeout=PATIENCE_SECONDS, trust_env=False) as http:
         trial, start = Trial(http, answers, count), time.monotonic()
         clients = [trial.client() for _ in range(CLIENTS)]
-        await asyncio.gather(trial.change_releases(folder), *clients)
+        await asyncio.gather(trial.change_releases(store), *clients)
         print(f"{trial.sent} requests in {time.monotonic() - start:.0f} s:")
         for outcome, times in sorted(trial.outcomes.items()):
             print(f"{times:6} {outcome}")
@@ -217,7 +225,7 @@ async def run(url: str, folder: Path, answers: dict[str, list[str]], count: int)
     return int(bool(trial.faults))
 
 
-def main(count: int = 2000) -> int:
+def main(count: str = "2000", device: DeviceType = "cpu") -> int:
     with tempfile.TemporaryDirectory() as home:
         for name in ("WARPSMITH_DATABASE_URL", "WARPSMITH_API_KEYS"):
             os.environ.pop(name, None)
@@ -226,9 +234,10 @@ def main(count: int = 2000) -> int:
         answers = save_model(folder := Path(home) / "small")
         sizes = ["--max-batch", BATCH, "--max-queue", QUEUE, "--chunk", 32]
         sizes += ["--max-context", CONTEXT, "--cache-tokens", CONTEXT]
-        with served(folder, "--name", "model", "--device", "cpu", *sizes) as url:
-            return asyncio.run(run(url, folder, answers, count))
+        with served(folder, "--name", "model", "--device", device, *sizes) as url:
+            store = partial(store_release, folder, device)
+            return asyncio.run(run(url, store, answers, int(count)))
 
 
 if __name__ == "__main__":
-    sys.exit(main(*map(int, sys.argv[1:])))
+    sys.exit(main(*sys.argv[1:]))
