@@ -8,10 +8,13 @@ from collections import Counter
 import pytest
 import torch
 import transformers
+from hypothesis import given
+from hypothesis import strategies as st
 
 from warpsmith.errors import BadInput, Overloaded, Unsupported
 from warpsmith.serving.engine import engine as engine_module
 from warpsmith.serving.engine.sampler import draw
+from warpsmith.serving.engine.shapes import Shapes
 from warpsmith.serving.messages import Generation
 
 
@@ -58,6 +61,15 @@ def test_greedy_answers_in_a_mixed_batch_are_those_of_transformers(
     engine = start_engine(folder, device=device, max_batch=4)
     answers = generate(engine, *(Generation(prompt, 20, temperature=0) for prompt in asked))
     assert list(map(ids, answers)) == [by_transformers(folder, prompt, 20) for prompt in asked]
+
+
+@given(st.integers(1, 70), st.integers(16, 600), st.integers(2, 3000))
+def test_no_step_has_a_shape_that_was_not_prepared(batch, chunk, context):
+    shapes = Shapes(batch, chunk, context)
+    whole = shapes.chunks[-1]
+    met = {shapes.prefill(last % whole + 1, last - last % whole) for last in range(context)}
+    met |= {shapes.decode(1 + length % batch, length) for length in range(1, context + 1)}
+    assert met <= set(shapes.every())
 
 
 @pytest.mark.parametrize("runs_ahead", [False, True])

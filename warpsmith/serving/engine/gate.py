@@ -51,9 +51,9 @@ class Gate:
         """On a GPU, at every shape. A CPU takes the mix, and each size of batch and chunk."""
         shapes = self._geometry.shapes
         chosen = tuple(
-            each
-            for each in shapes.every()
-            if self._network.device.type == "cuda" or each in mix or each.slots <= shapes.widths[0]
+            shapes.every()
+            if self._network.device.type == "cuda"
+            else (s for s in shapes.distinct() if s in mix or s.slots <= shapes.widths[0])
         )
         if chosen not in self._usual:
             self._usual[chosen], _ = yield from self._worst(self._plain, chosen)

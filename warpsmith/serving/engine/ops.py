@@ -52,7 +52,7 @@ def usual_traffic(geometry: Geometry) -> Counter[Shape]:
 
 def main_shapes(geometry: Geometry, traffic: Mapping[Shape, int]) -> dict[Shape, int]:
     """The most frequent that this endpoint can meet. A phase without any takes the usual ones."""
-    possible = set(geometry.shapes.every())
+    possible = set(geometry.shapes.distinct())
     main: dict[Shape, int] = {}
     for phase, most in MOST_SHAPES.items():
         for counts in (traffic, usual_traffic(geometry)):
@@ -67,7 +67,7 @@ def _searched_shapes(geometry: Geometry, traffic: Mapping[Shape, int]) -> dict[S
     """A first search also takes the largest step, so that its kernels' ranges reach that far."""
     shapes = main_shapes(geometry, traffic)
     if not any(each.phase == "decode" and each in traffic for each in shapes):
-        shapes.setdefault(geometry.shapes.every()[-1], 1)
+        shapes.setdefault(geometry.shapes.distinct()[-1], 1)
     return shapes
 
 

@@ -40,7 +40,7 @@ class Runner:
     def rehearse(self) -> None:
         """Compiles all that a request can need. Another thread may be serving meanwhile."""
         geometry = self.network.geometry
-        shapes = geometry.shapes.every()
+        shapes = geometry.shapes.distinct()
         if geometry.device.type == "cpu" and geometry.settings.kernels != "compiled":
             # Wide tables are slow here, and only a route's own workload can need a new build.
             routes = [route for release in self.releases.values() for route in release.routes]
@@ -64,7 +64,7 @@ class Runner:
         while (stream := torch.cuda.Stream()) in _STREAMS.values():
             continue
         pool, _STREAMS[self] = torch.cuda.graph_pool_handle(), stream
-        for shape in reversed(geometry.shapes.every()):  # the small fit in what the large free
+        for shape in sorted(geometry.shapes.every(), reverse=True):  # small reuse what large free
             packed = uploaded(Batch.of_padding(shape, geometry.gate_pages[0]).packed, device)
             graph = torch.cuda.CUDAGraph()
             stream.wait_stream(torch.cuda.current_stream())

@@ -35,10 +35,15 @@ class Shapes:
         slots = _up(self.widths, pages_for(past + tokens)) if past else 0
         return Shape("prefill", _up(self.chunks, tokens), slots)
 
-    def every(self) -> list[Shape]:
+    def distinct(self) -> list[Shape]:
         """A later chunk differs from a first only in an attention that is PyTorch's own."""
         decodes = [Shape("decode", rows, slots) for rows in self.batches for slots in self.widths]
         return [*(Shape("prefill", rows, 0) for rows in self.chunks), *decodes]
+
+    def every(self) -> list[Shape]:
+        wide = [slots for slots in self.widths if slots * PAGE > self.chunks[-1]]
+        later = [Shape("prefill", rows, slots) for rows in self.chunks for slots in wide]
+        return [*later, *self.distinct()]
 
 
 def _ladder(least: int, most: int, halves_from: float = math.inf) -> list[int]:
