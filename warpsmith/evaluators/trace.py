@@ -1,5 +1,6 @@
 """What the CUDA profiler saw on the GPU."""
 
+import warnings
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -7,6 +8,8 @@ import torch
 from torch.profiler import ProfilerActivity, profile
 
 CYCLES_PER_MICROSECOND = 2000  # a GPU's clock, rounded up
+
+warnings.filterwarnings("ignore", ".*Profiler clears events")  # of cycles, which are unused
 
 
 class ProfilerFailed(RuntimeError):

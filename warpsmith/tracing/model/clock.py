@@ -1,7 +1,6 @@
 """How long each of a model's calls to PyTorch takes, in microseconds."""
 
 import time
-import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -73,9 +72,7 @@ def _on_a_gpu(call: Callable[[], Any]) -> tuple[Recorder, dict[int | None, float
         time.sleep(MARGIN_SECONDS)
 
     recorder = Recorder(around=around)
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", ".*Profiler clears events")  # of cycles, which are unused
-        activities = sorted(traced(run), key=lambda each: each.launch)
+    activities = sorted(traced(run), key=lambda each: each.launch)
     if sum(each.is_spin for each in activities) != len(owners):
         raise ProfilerFailed
     times: dict[int | None, float] = defaultdict(float)
