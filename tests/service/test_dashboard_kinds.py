@@ -8,6 +8,7 @@ from warpsmith.context.context import Workload
 from warpsmith.evaluators.evaluation import Baseline, Entry, Lead
 from warpsmith.evaluators.profile import Kernel, Profile
 from warpsmith.kernels.candidate import Candidate
+from warpsmith.storage.deployments import Deployment, add_deployment
 from warpsmith.storage.journal import Journal, add_bench, add_run
 from warpsmith.storage.plan import Plan
 from warpsmith.storage.records import Recheck, Route
@@ -52,6 +53,21 @@ def test_a_check_shows_what_it_measured_although_it_makes_no_survey(client, begi
     assert "Eager 8.00 µs Checked file 2.00 µs" in shown
     assert "No winner" not in shown + Page(client.get("/runs")).text
     assert "4.00× at least 3.60×" in Page(client.get(f"/runs/1/candidates/{MINE.digest}")).text
+
+
+def test_a_measured_configuration_goes_before_one_that_claims_less(client, begin):
+    (journal := begin()).set_baselines([PYTORCH])
+    confirmed(journal, THEIRS, time=2.0)
+    journal.add_attempt(judged(THEIRS, time=1.9, stage="tune", config={"block": 2}))
+    assert "theirs from the library Winner 4.00× –" in Page(client.get("/runs/1")).text
+
+
+def test_an_endpoints_releases_do_not_repeat_its_name(client, database):
+    about = {"endpoint": "m", "device_kind": "GPU", "outcome": "live", "reason": ""}
+    add_deployment(database, Deployment(**about, releases={"m_rope": 2, "mine": 1}, speedup=2))
+    page = Page(client.get("/endpoint?name=m&device=GPU"))
+    assert "When rope #2 , mine #1" in page.text
+    assert "/ops/m_rope?device=GPU&release=2" in page.all("href")
 
 
 def test_the_users_kernel_is_part_of_the_baseline_and_no_second_workload(client, begin):

@@ -86,7 +86,7 @@ def nodes_of(run: Run, candidates: Sequence[Candidate], attempts: Sequence[Attem
 
 
 def _measured(history: History, candidate: Candidate) -> tuple[Measured, ...]:
-    """As `History.times`, which would ask for each workload anew whether an attempt stands."""
+    """A configuration that was measured again goes before any that only claims a time."""
     if candidate.origin == "user":  # a check makes no survey, so only its leads have baselines
         leads_of = {n: each.lead for n, each in sorted(history.measured(candidate).items())}
         if len(leads_of) == len(history.task.workloads):
@@ -95,12 +95,12 @@ def _measured(history: History, candidate: Candidate) -> tuple[Measured, ...]:
     was_confirmed = any(each.evaluation.leads for each in history.of(candidate))
     found = []
     for position, baseline in enumerate(history.baselines if timed else ()):
-        leads = [history.lead_of(each, position) if was_confirmed else None for each in timed]
-        times = [
-            (x or a.evaluation.timings[position]).time for a, x in zip(timed, leads, strict=True)
-        ]
-        lead = leads[times.index(min(times))]
-        found.append(Measured(min(times), lead.baseline if lead else baseline, lead))
+        leads = (history.lead_of(each, position) for each in timed if was_confirmed)
+        if lead := min(filter(None, leads), key=lambda each: each.time, default=None):
+            found.append(Measured(lead.time, lead.baseline, lead))
+        else:
+            claim = min(each.evaluation.timings[position].time for each in timed)
+            found.append(Measured(claim, baseline, None))
     return tuple(found)
 
 
