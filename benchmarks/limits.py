@@ -31,10 +31,11 @@ def described(kernel: Kernel) -> str:
 def report(history: History, position: int, evaluator: Evaluator) -> None:
     workload, baseline = history.task.workloads[position], history.baselines[position]
     title = f"{history.task.context.name} {label(workload.sizes)}"
+    floor = history.survey.studies[position].demand.work
     if winner := history.winners.get(position):
-        entry, share = winner.entry, winner.lead.baseline.floor / winner.lead.time
+        entry, share = winner.entry, floor / winner.lead.time
     elif ranking := history.ranking(position):
-        entry, share = ranking[0].entry, baseline.floor / baseline.best
+        entry, share = ranking[0].entry, floor / baseline.best
         title += f", where {entry.candidate.name} lost"
     else:
         print(f"{title}: no kernel was timed")

@@ -12,9 +12,10 @@ from matplotlib import rc_context
 from matplotlib.figure import Figure
 
 from warpsmith.evaluators.evaluation import Baseline
+from warpsmith.evaluators.survey import Survey
 from warpsmith.kernels.catalog import op_names
 from warpsmith.storage.database import Database
-from warpsmith.storage.queries import find_run
+from warpsmith.storage.queries import find_run, survey_of
 from warpsmith.storage.records import Run, Winner
 from warpsmith.terminal.console import duration, times
 
@@ -26,6 +27,8 @@ class Row:
     op: str
     sizes: str
     baseline: Baseline
+    floor: float
+    """Without the launch, as the floors that others publish are."""
     winner: Winner | None
 
     @property
@@ -48,11 +51,11 @@ class Row:
             self.sizes,
             *theirs,
             *ours,
-            f"{self.baseline.floor / self.time:.0%}",
+            f"{self.floor / self.time:.0%}",
         ]
 
 
-def rows_of(run: Run) -> list[Row]:
+def rows_of(run: Run, survey: Survey) -> list[Row]:
     """A workload is named by the sizes in which it differs from the others."""
     every = [workload.sizes for workload in run.task.workloads]
     axes = [axis for axis in every[0] if len({sizes[axis] for sizes in every}) > 1]
@@ -61,15 +64,16 @@ def rows_of(run: Run) -> list[Row]:
         winner = run.winners.get(position)
         baseline = winner.lead.baseline if winner else run.baselines[position]
         name = " ".join(f"{axis}={sizes[axis]}" for axis in axes)
-        rows.append(Row(run.task.context.name, name, baseline, winner))
+        floor = survey.studies[position].demand.work
+        rows.append(Row(run.task.context.name, name, baseline, floor, winner))
     return rows
 
 
 def plot(rows: list[Row], title: str, path: str) -> None:
     figure = Figure(figsize=(9, 1 + len(rows) / 4), layout="constrained")
     axes, names = figure.subplots(), [f"{row.op}  {row.sizes}" for row in rows]
-    before = [100 * row.baseline.floor / row.baseline.best for row in rows]
-    after = [100 * row.baseline.floor / row.time for row in rows]
+    before = [100 * row.floor / row.baseline.best for row in rows]
+    after = [100 * row.floor / row.time for row in rows]
     bars = axes.barh(names, after, color="#d9731a", label="With the winner")
     axes.barh(names, before, color="#8a94a0", label="PyTorch's best")
     axes.bar_label(bars, [times(row.speedup) if row.winner else "" for row in rows], padding=3)
@@ -89,13 +93,13 @@ def main(path: str, ops: list[str]) -> None:
     kinds = {run.device.kind for run in runs}
     if len(kinds) > 1:
         sys.exit(f"The runs are from {' and '.join(sorted(kinds))}. Repeat them on one of those.")
-    rows = [row for run in runs for row in rows_of(run)]
+    rows = [row for run in runs for row in rows_of(run, survey_of(database, run.id))]
     print("| Op | Workload | Eager | Compiled | Winner | In | Speedup | Of floor |")
     print("| --- " * 8 + "|")
     for row in rows:
         print(f"| {' | '.join(row.cells())} |")
     print(f"\nGeometric mean: {times(geometric_mean(row.speedup for row in rows))}")
-    if shares := [r.baseline.floor / r.time for r in rows if r.baseline.floor >= LEAST_FLOOR]:
+    if shares := [r.floor / r.time for r in rows if r.floor >= LEAST_FLOOR]:
         print(f"Of the floor, where that is {LEAST_FLOOR} µs or more: {geometric_mean(shares):.0%}")
     plot(rows, kinds.pop(), path)
 

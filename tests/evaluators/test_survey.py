@@ -14,6 +14,7 @@ from warpsmith.evaluators.machine import describe_device
 from warpsmith.evaluators.operations import count_operations
 from warpsmith.evaluators.sandboxing import kernel_policy
 from warpsmith.evaluators.seat import Seat
+from warpsmith.evaluators.survey import Demand
 from warpsmith.kernels.candidate import Candidate
 from warpsmith.kernels.catalog import read_target
 from warpsmith.sandbox.bubblewrap import Bubblewrap
@@ -71,6 +72,15 @@ def test_a_survey_studies_pytorch_and_travels_to_an_empty_cache(
         if device == "cuda":  # a CPU's libraries are built again, which takes 20 s
             assert fresh.baseline(task, survey.artifacts).studies[0].generated == study.generated
             assert list(tmp_path.glob("cache/inductor/fxgraph/*/*/*")) == [graph]
+
+
+@pytest.mark.parametrize(
+    ("times", "bound"), [((3, 2, 1), "memory"), ((2, 3, 1), "arithmetic"), ((1, 2, 3), "launches")]
+)
+def test_the_floor_is_the_longest_of_its_parts(times, bound):
+    parts = dict(zip(("memory", "arithmetic", "launch"), times, strict=True))
+    demand = Demand(bytes=1, operations={}, **parts)
+    assert (demand.floor, demand.bound) == (3, bound)
 
 
 def test_broken_artifacts_are_ignored(evaluator, context_file):

@@ -32,7 +32,7 @@ def is_at_floor(history: History) -> bool:
         leaders = [history.time_of(each, position) for each in history.contenders(position)[:1]]
         best, demand = min([history.baselines[position].best, *leaders]), study.demand
         does_less = FAR_UNDER * best < demand.arithmetic
-        if best > NEAR * max(demand.memory if does_less else demand.floor, demand.launch):
+        if best > NEAR * max(demand.memory if does_less else demand.work, demand.launch):
             return False
     return True
 

@@ -49,7 +49,7 @@ def possible_gain(capture: Capture, run: Run, history: History) -> float:
     for position, occurrence in _measured(capture, run):
         assert history.survey is not None
         demand = history.survey.studies[position].demand
-        least = max(demand.floor, demand.launch) / run.baselines[position].eager
+        least = demand.floor / run.baselines[position].eager
         gain += sum(occurrence.times.values()) * max(0, _shares_of_eager(run, position)[1] - least)
     return gain
 

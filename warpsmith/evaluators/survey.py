@@ -30,12 +30,16 @@ class Demand(Value, frozen=True):
     launch: float
 
     @property
-    def floor(self) -> float:
+    def work(self) -> float:
         return max(self.memory, self.arithmetic)
 
     @property
+    def floor(self) -> float:
+        return max(self.work, self.launch)
+
+    @property
     def bound(self) -> Bound:
-        if self.launch > self.floor:
+        if self.launch > self.work:
             return "launches"
         return "memory" if self.memory >= self.arithmetic else "arithmetic"
 
