@@ -82,6 +82,8 @@ def test_an_axis_holds_its_values_and_a_few_ticks(values):
         (formats.span(0.2), "0 s"),
         (formats.percent(0.001), "<1%"),
         (formats.dollars(0.0042), "$0.0042"),
+        (formats.weight(4096), "4,096"),
+        (formats.weight(0.0125), "0.0125"),
     ],
 )
 def test_a_figure_keeps_its_digits_at_the_edge_of_a_unit(written, expected):

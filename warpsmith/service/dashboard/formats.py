@@ -47,6 +47,11 @@ def number(count: int) -> str:
     return f"{count:,}"
 
 
+def weight(value: float) -> str:
+    """Often a count of calls, and sometimes a share."""
+    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+
+
 def counted(count: int, noun: str, plural: str = "") -> str:
     return f"{count:,} {noun if count == 1 else plural or f'{noun}s'}"
 
@@ -86,6 +91,6 @@ def quoted_parts(message: str) -> list[str]:
 
 
 FILTERS = (
-    *(duration, times, percent, dollars, number, counted),
+    *(duration, times, percent, dollars, number, weight, counted),
     *(span, from_now, in_zone, settings, quoted_parts),
 )
