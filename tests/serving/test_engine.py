@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from warpsmith.errors import BadInput, Overloaded, Unsupported
 from warpsmith.serving.engine import engine as engine_module
 from warpsmith.serving.engine.sampler import draw
-from warpsmith.serving.engine.shapes import Shapes
+from warpsmith.serving.engine.shapes import PAGE, Shapes
 from warpsmith.serving.messages import Generation
 
 
@@ -64,12 +64,21 @@ def test_greedy_answers_in_a_mixed_batch_are_those_of_transformers(
 
 
 @given(st.integers(1, 70), st.integers(16, 600), st.integers(2, 3000))
-def test_no_step_has_a_shape_that_was_not_prepared(batch, chunk, context):
+def test_every_step_of_a_moderate_size_has_a_graph(batch, chunk, context):
     shapes = Shapes(batch, chunk, context)
     whole = shapes.chunks[-1]
     met = {shapes.prefill(last % whole + 1, last - last % whole) for last in range(context)}
     met |= {shapes.decode(1 + length % batch, length) for length in range(1, context + 1)}
-    assert met <= set(shapes.every())
+    assert met <= set(shapes.graphed())
+
+
+@pytest.mark.parametrize(
+    ("chunk", "context", "largest"),
+    [(512, 8192, 512 * 8192), (512, 131072, 512 * 8192), (8192, 32768, 512 * 8192), (1024, 1000, 0)],
+)
+def test_no_graph_holds_a_huge_mask_or_one_that_no_prompt_needs(chunk, context, largest):
+    prefills = [each for each in Shapes(32, chunk, context).graphed() if each.phase == "prefill"]
+    assert max(each.rows * each.slots * PAGE for each in prefills) == largest
 
 
 @pytest.mark.parametrize("runs_ahead", [False, True])

@@ -48,10 +48,10 @@ class Gate:
             self._expected = self._by_transformers(len(self._probe))
 
     def disagreement(self, runner: Runner, mix: Mapping[Shape, int]) -> Generator[None, None, str]:
-        """On a GPU, at every shape. A CPU takes the mix, and each size of batch and chunk."""
+        """On a GPU, in every graph. A CPU takes the mix, and each size of batch and chunk."""
         shapes = self._geometry.shapes
         chosen = tuple(
-            shapes.every()
+            shapes.graphed()
             if self._network.device.type == "cuda"
             else (s for s in shapes.distinct() if s in mix or s.slots <= shapes.widths[0])
         )

@@ -16,7 +16,7 @@ from warpsmith.tracing.model.hub import read_config
 from warpsmith.tracing.model.traffic import Subject
 
 FAMILIES = ("llama", "mistral", "qwen2", "qwen3")
-DEFAULT_CONTEXT = 8192  # each doubling adds a graph for each size of batch
+DEFAULT_CONTEXT = 8192  # each doubling adds a graph for each size of batch and chunk
 CACHE_SHARE_OF_A_GPU = 0.25
 CACHE_BYTES_ON_A_CPU = 1 << 30
 

@@ -122,7 +122,7 @@ def eager_ops(contexts: Mapping[str, ContextSource]) -> Ops:
 
 
 def compiled_ops(contexts: Mapping[str, ContextSource], geometry: Geometry) -> Ops:
-    """Each as the judge compiles its baseline: at its workloads, and nowhere else."""
+    """Each in its baseline's mode, and only at its workloads. Inductor tunes by its own clock."""
     mode = COMPILE_MODES[geometry.device.type]
 
     def compiled(context: Context) -> Op:

@@ -64,7 +64,8 @@ class Runner:
         while (stream := torch.cuda.Stream()) in _STREAMS.values():
             continue
         pool, _STREAMS[self] = torch.cuda.graph_pool_handle(), stream
-        for shape in sorted(geometry.shapes.every(), reverse=True):  # small reuse what large free
+        # In each phase, the small fit in what the large have freed.
+        for shape in sorted(geometry.shapes.graphed(), reverse=True):
             packed = uploaded(Batch.of_padding(shape, geometry.gate_pages[0]).packed, device)
             graph = torch.cuda.CUDAGraph()
             stream.wait_stream(torch.cuda.current_stream())

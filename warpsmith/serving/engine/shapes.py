@@ -8,6 +8,8 @@ PAGE = 16  # tokens
 LEAST_TOKENS = 16
 LEAST_SLOTS = 16
 HALVES_FROM = {"batch": 16, "chunk": 128}  # there, padding to a power of two would waste too much
+# Queries times keys. Beyond it launches matter little, and a graph would hold on to a large mask.
+MOST_SCORES = 512 * 8192
 
 
 class Shape(NamedTuple):
@@ -27,6 +29,7 @@ class Shapes:
         self.batches = _ladder(1, max_batch, HALVES_FROM["batch"])
         self.chunks = _ladder(LEAST_TOKENS, min(chunk, max_context), HALVES_FROM["chunk"])
         self.widths = _ladder(LEAST_SLOTS, pages_for(max_context))
+        self._has_later_chunks = chunk < max_context
 
     def decode(self, sequences: int, longest: int) -> Shape:
         return Shape("decode", _up(self.batches, sequences), _up(self.widths, pages_for(longest)))
@@ -40,9 +43,13 @@ class Shapes:
         decodes = [Shape("decode", rows, slots) for rows in self.batches for slots in self.widths]
         return [*(Shape("prefill", rows, 0) for rows in self.chunks), *decodes]
 
-    def every(self) -> list[Shape]:
-        wide = [slots for slots in self.widths if slots * PAGE > self.chunks[-1]]
-        later = [Shape("prefill", rows, slots) for rows in self.chunks for slots in wide]
+    def graphed(self) -> list[Shape]:
+        later = (
+            Shape("prefill", rows, slots)
+            for rows in self.chunks
+            for slots in self.widths
+            if self._has_later_chunks and self.chunks[-1] < slots * PAGE <= MOST_SCORES // rows
+        )
         return [*later, *self.distinct()]
 
 
