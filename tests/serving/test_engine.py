@@ -74,7 +74,12 @@ def test_every_step_of_a_moderate_size_has_a_graph(batch, chunk, context):
 
 @pytest.mark.parametrize(
     ("chunk", "context", "largest"),
-    [(512, 8192, 512 * 8192), (512, 131072, 512 * 8192), (8192, 32768, 512 * 8192), (1024, 1000, 0)],
+    [
+        (512, 8192, 512 * 8192),
+        (512, 131072, 512 * 8192),
+        (8192, 32768, 512 * 8192),
+        (1024, 1000, 0),
+    ],
 )
 def test_no_graph_holds_a_huge_mask_or_one_that_no_prompt_needs(chunk, context, largest):
     prefills = [each for each in Shapes(32, chunk, context).graphed() if each.phase == "prefill"]
