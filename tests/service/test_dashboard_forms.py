@@ -17,7 +17,7 @@ def test_a_job_is_submitted_cancelled_and_retried(client, database):
     job = find_job(database, 1)
     assert (job.priority, job.author, job.work.workloads) == (-3, "writer", ("rows=1", "rows=2"))
     assert (job.work.model, job.work.price, job.work.device) == ("m", (1, 10), None)
-    assert "No service is running" in Page(client.get("/")).text
+    assert "No service takes jobs" in Page(client.get("/")).text
     assert "data-live" in Page(client.get("/jobs/1")).by_id("main")
     client.post("/jobs/1/cancel")
     assert "data-live" not in Page(client.get("/jobs/1")).by_id("main")

@@ -72,7 +72,7 @@ def test_a_job_that_no_device_can_serve_says_so_and_blocks_no_other(database):
     job = find_job(database, unserved)
     assert job.is_unserved and "No device fits 'A10'" in job.reason and A100.kind in job.reason
     report_gone(database, RUNNER.name)
-    assert "No service is running" in find_job(database, unserved).reason
+    assert "No service takes jobs" in find_job(database, unserved).reason
 
 
 def test_a_device_that_cannot_judge_takes_no_job(database):

@@ -55,7 +55,7 @@ def why_unserved(runners: list[Runner], device: str | None) -> str:
     if any(runner.serves(device) for runner in runners):
         return ""
     if not runners:
-        return "No service is running. Start `warpsmith service`."
+        return "No service takes jobs. Start `warpsmith service`, without `--jobs 0`."
     offers = [offer for runner in runners for offer in runner.offers]
     problems = [f"{o.node}: {o.problem}" for o in offers if fits(device, o.type, o.kind)]
     if problems := problems or [runner.problem for runner in runners if runner.problem]:
