@@ -8,7 +8,7 @@ import torch
 
 from warpsmith.evaluators.evaluation import Task
 from warpsmith.evaluators.evaluator import Evaluator
-from warpsmith.evaluators.floor import best_rate
+from warpsmith.evaluators.floor import best_rate, peak_rate
 from warpsmith.evaluators.generated import MAX_CHARACTERS, trimmed
 from warpsmith.evaluators.machine import describe_device
 from warpsmith.evaluators.operations import count_operations
@@ -81,6 +81,13 @@ def test_the_floor_is_the_longest_of_its_parts(times, bound):
     parts = dict(zip(("memory", "arithmetic", "launch"), times, strict=True))
     demand = Demand(bytes=1, operations={}, **parts)
     assert (demand.floor, demand.bound) == (3, bound)
+
+
+@pytest.mark.parametrize(
+    ("times", "rate"), [({10: 100, 20: 400, 40: 6400}, 40), ({10: 100_000}, 0.02)]
+)
+def test_products_grow_to_their_best_rate_unless_they_are_slow(times, rate):
+    assert peak_rate(times.__getitem__, (10, 20, 40)) == rate
 
 
 def test_broken_artifacts_are_ignored(evaluator, context_file):

@@ -1,6 +1,6 @@
 """The least time that a case can take on a device. It is an estimate, from measured rates."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property, partial
 
 import torch
@@ -16,7 +16,8 @@ from warpsmith.evaluators.survey import Demand, Rates
 
 # Large enough that launching and starting threads do not show.
 STREAM_BYTES = {"cpu": 128 << 20, "cuda": 1 << 30}
-PRODUCT_SIDE = {"cpu": 512, "cuda": 4096}
+PRODUCT_SIDES = {"cpu": (512, 1024, 2048), "cuda": (4096,)}
+LONG_PRODUCT = 30_000  # microseconds; the next side would take eight times that
 CALLS = 5
 FP8_GAIN = 2  # over the measured rate of bf16, on every GPU that multiplies fp8
 # Of the parts of fp32 values: high by high in 16 bits, and two more in fp8, at half price.
@@ -69,20 +70,33 @@ class Floor:
 
     @cached_property
     def _operations_per_microsecond(self) -> dict[str, float]:
-        device, side = self._device, PRODUCT_SIDE[self._device.type]
+        device, sides = self._device, PRODUCT_SIDES[self._device.type]
         stopwatch = Stopwatch(device.type, device.cache_bytes)
 
-        def rate(dtype: torch.dtype, tf32: bool = False) -> float:
+        def time(dtype: torch.dtype, tf32: bool, side: int) -> float:
             x = torch.randn(side, side, device=device.type, dtype=dtype)
             matmul = torch.backends.cuda.matmul
             before, matmul.allow_tf32 = matmul.fp32_precision == "tf32", tf32
             try:
-                return 2 * side**3 / stopwatch.time(partial(torch.mm, x, x), CALLS).device
+                return stopwatch.time(partial(torch.mm, x, x), CALLS).device
             finally:
                 matmul.allow_tf32 = before
 
+        def rate(dtype: torch.dtype, tf32: bool = False) -> float:
+            return peak_rate(partial(time, dtype, tf32), sides)
+
         rates = {"float32": rate(torch.float32), "bfloat16": rate(torch.bfloat16)}
         return rates | ({"tf32": rate(torch.float32, tf32=True)} if device.type == "cuda" else {})
+
+
+def peak_rate(time_at: Callable[[int], float], sides: Sequence[int]) -> float:
+    """A fast CPU needs a large product to reach its rate, and a slow one could not afford that."""
+    rates = []
+    for side in sides:
+        rates.append(2 * side**3 / (time := time_at(side)))
+        if time > LONG_PRODUCT:
+            break
+    return max(rates)
 
 
 def best_rate(rates: Mapping[str, float], kind: str, precision: Precision | None) -> float:
