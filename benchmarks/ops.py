@@ -28,7 +28,7 @@ class Row:
     sizes: str
     baseline: Baseline
     floor: float
-    """Without the launch, as the floors that others publish are."""
+    """Without the launch."""
     winner: Winner | None
 
     @property
